@@ -1,0 +1,134 @@
+"""An OCI bundle's config.json, and the questions that gpuhook asks of it."""
+
+import os
+
+from . import fastjson
+from .errors import Refusal, quoted
+from .fastjson import Json
+
+MAX_BYTES = 32 << 20
+OUR_RULE = "gpuhook"  # the key that tags the device rules written by the shim
+
+
+class OverLimit(Refusal):
+    """config.json is too large or too deep to parse."""
+
+    def __init__(self, path: str, fault: str) -> None:
+        super().__init__(f"{path} {fault}", "shrink the container's spec")
+        self.path = path
+
+
+class Bundle:
+    def __init__(self, path: str, config: Json) -> None:
+        self.path = path
+        self.config = config
+        self.mounts: list[Json] = self.items(dict, "mounts")
+        self.devices: list[Json] = self.items(dict, "linux", "devices")
+        self.env: dict[str, str] = {}
+        for entry in self.items(str, "process", "env"):
+            name, _, value = entry.partition("=")
+            self.env[name] = value  # containerd repeats names, and the last one wins
+
+    def get(self, kind: type, *keys: str) -> Json:
+        """The value at `keys`, or an empty `kind` where it is null or absent."""
+        value = self.config
+        for depth, key in enumerate(keys):
+            if not isinstance(value, dict):
+                raise self._malformed(keys[:depth], "dict", value)
+            value = value.get(key)
+            if value is None:
+                return kind()
+        if not isinstance(value, kind):
+            raise self._malformed(keys, kind.__name__, value)
+        return value
+
+    def items(self, kind: type, *keys: str) -> list[Json]:
+        items = [item for item in self.get(list, *keys) if item is not None]
+        for item in items:
+            if not isinstance(item, kind):
+                raise self._malformed(keys, f"list of {kind.__name__}", item)
+        return items
+
+    def _malformed(self, keys: tuple[str, ...], kind: str, found: Json) -> Refusal:
+        return Refusal(
+            f"{self.path}: {'.'.join(keys) or 'the top level'} must be a {kind}, "
+            f"but has {quoted(found)}",
+            "correct the file",
+        )
+
+    def rootfs(self) -> str:
+        path = self.get(str, "root", "path")
+        if not path:
+            raise Refusal(f"{self.path} has no root.path", "correct the file")
+        return os.path.abspath(os.path.join(os.path.dirname(self.path), path))
+
+    def has_namespace(self, kind: str) -> bool:
+        return any(entry.get("type") == kind for entry in self.items(dict, "linux", "namespaces"))
+
+    def is_sys_admin(self) -> bool:
+        return "CAP_SYS_ADMIN" in self.get(list, "process", "capabilities", "bounding")
+
+    def is_privileged(self) -> bool:
+        """Whether the container can open every device on the host without our help."""
+        return (
+            self.is_sys_admin()
+            and not self.has_namespace("user")
+            and allows(self.engine_rules(), None, None)
+        )
+
+    def rules(self) -> list[Json]:
+        return self.items(dict, "linux", "resources", "devices")
+
+    def engine_rules(self) -> list[Json]:
+        return [rule for rule in self.rules() if not rule.get(OUR_RULE)]
+
+    def names(self) -> dict[str, str | None]:
+        """What people call this container. A pod can forge these, so they only label."""
+        note = self.get(dict, "annotations").get
+        pod = note("io.kubernetes.pod.name") or note("io.kubernetes.cri.sandbox-name")
+        space = note("io.kubernetes.pod.namespace") or note("io.kubernetes.cri.sandbox-namespace")
+        name = note("io.kubernetes.container.name") or note("io.kubernetes.cri.container-name")
+        return {
+            "pod": (f"{space}/{pod}" if space else f"{pod}")[:320] if pod else None,
+            "name": f"{name}"[:256] if name else None,
+        }
+
+
+def load(path: str) -> Bundle:
+    try:
+        # O_NONBLOCK: a FIFO in place of the file must not hang the start.
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            if size > MAX_BYTES:
+                raise OverLimit(path, f"is larger than {MAX_BYTES >> 20} MiB")
+            return Bundle(path, fastjson.loads(file.read(size or MAX_BYTES) or b""))
+    except OSError as error:
+        raise Refusal(f"cannot read {path}: {error.strerror}", "check the bundle's path") from error
+    except RecursionError:
+        raise OverLimit(path, "is nested more than 500 levels deep") from None
+    except ValueError as error:
+        raise Refusal(f"{path} is not valid JSON: {error}", "correct the file") from None
+
+
+def clean(path: Json) -> str:
+    """A mount's path as the runtime will read it."""
+    return os.path.normpath("/" + path.lstrip("/")) if isinstance(path, str) else ""
+
+
+def allows(rules: list[Json], major: int | None, minor: int | None) -> bool:
+    """Whether `rules` surely let a character device be read and written. None: every device.
+
+    runc and crun read unusual lists differently; wherever they may, the answer is no.
+    """
+    for rule in reversed(rules):
+        kind = rule.get("type") or "a"
+        if kind == "b":
+            continue
+        pairs = ((rule.get("major"), major), (rule.get("minor"), minor))
+        if rule.get("allow") is True:
+            access = str(rule.get("access"))
+            if "r" in access and "w" in access and all(n in (None, -1, m) for n, m in pairs):
+                return True
+        elif kind == "a" or all(m is None or n in (None, -1, m) for n, m in pairs):
+            return False
+    return False

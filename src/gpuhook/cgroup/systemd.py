@@ -1,0 +1,82 @@
+"""Make a grant part of what systemd believes about a container's scope.
+
+The scope's state is read from its files in /run, which saves three round trips. The one write
+goes through systemctl: it runs in 7 ms, where importing jeepney takes 30.
+"""
+
+import os
+
+from .. import files
+from ..bundle import allows
+from ..errors import Refusal
+from ..fastjson import Json
+from . import Cgroup, Numbers
+
+TRANSIENT = "/run/systemd/transient"
+DEADLINE_SECONDS = 15
+
+
+def declare(group: Cgroup, numbers: Numbers, rules: list[Json]) -> None:
+    unit = properties(group.unit)
+    if unit.get("BPFProgram") and not allows(rules, None, None):
+        _forget_pinned_filter(group.unit)
+        group.must_outlive_reload = True
+    listed = {entry.rpartition(" ")[0] for entry in unit.get("DeviceAllow", []) if " rw" in entry}
+    # On a unit that restricts nothing, a first DeviceAllow would deny every other device.
+    if not unit.get("DeviceAllow") and unit.get("DevicePolicy", ["auto"])[-1:] in ([], ["auto"]):
+        return
+    wanted = {f"/dev/char/{major}:{minor}": "rwm" for major, minor in numbers}
+    wanted = _engine_devices(rules) | wanted
+    missing = [f"DeviceAllow={path} {how}" for path, how in wanted.items() if path not in listed]
+    if missing:
+        from ..linux import child
+
+        command = ["systemctl", "set-property", "--runtime", "--", group.unit, *missing]
+        result = child.run(command, DEADLINE_SECONDS)
+        if not result.ok:
+            raise Refusal(
+                f"systemd did not take the device rules for {group.unit}: {result.failure}",
+                "check `systemctl status` and the journal",
+            )
+
+
+def properties(unit: str) -> dict[str, list[str]]:
+    """The unit's settings, each a list that an empty assignment clears."""
+    drop_ins = [f"{unit}.d/{name}" for name in files.names(f"{TRANSIENT}/{unit}.d")]
+    found: dict[str, list[str]] = {}
+    for name in (unit, *drop_ins):
+        for line in files.text(f"{TRANSIENT}/{name}").splitlines():
+            key, _, value = line.partition("=")
+            if value:
+                found.setdefault(key, []).append(value)
+            else:
+                found[key] = []
+    return found
+
+
+def _engine_devices(rules: list[Json]) -> dict[str, str]:
+    """runc 1.1.3 to 1.1.6 leave these out of the unit; they would go when systemd applies ours."""
+    found: dict[str, str] = {}
+    for rule in rules:
+        kind = {"c": "char", "b": "block"}.get(rule.get("type"))
+        major, minor = rule.get("major"), rule.get("minor")
+        if not rule.get("allow"):
+            found.clear()
+        elif kind and all(type(n) is int and n >= 0 for n in (major, minor)):
+            access = "".join(letter for letter in "rwm" if letter in str(rule.get("access")))
+            if access:
+                found[f"/dev/{kind}/{major}:{minor}"] = access
+    return found
+
+
+def _forget_pinned_filter(unit: str) -> None:
+    """crun 1.23 and later give systemd their filter, and a reload would attach it again.
+
+    D-Bus cannot clear BPFProgram. A drop-in can, but outlives the unit; its own file does not.
+    """
+    path = f"{TRANSIENT}/{unit}"
+    before = os.stat(path)
+    lines = files.read(path).splitlines(keepends=True)
+    kept = b"".join(line for line in lines if not line.startswith(b"BPFProgram=device:"))
+    files.replace(path, kept, like=before)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))  # else: "needs a daemon-reload"

@@ -1,0 +1,66 @@
+"""`gpuhook`: the commands for people. Each is a file here, loaded only when it is called."""
+
+import importlib
+import os
+from typing import Any
+
+import click
+
+from .. import __version__
+from ..errors import Refusal, explain
+
+COMMANDS = [
+    "cdi",
+    "config",
+    "demo",
+    "doctor",
+    "hook-config",
+    "inspect",
+    "list",
+    "repair",
+    "retire",
+    "setup",
+    "status",
+    "watch",
+]
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        # A module named "list" would hide the builtin in this package.
+        name = "list_gpus" if cmd_name == "list" else cmd_name.replace("-", "_")
+        module = importlib.import_module(f".{name}", __name__)
+        command: click.Command = module.command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        if os.environ.get("NO_COLOR"):
+            ctx.color = False
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except (Refusal, OSError) as error:
+            if isinstance(error, PermissionError) and os.geteuid():
+                error = Refusal(f"cannot use {error.filename}", "run this as root")
+            click.echo(f"gpuhook: {explain(error)}", err=True)
+            ctx.exit(1)
+
+
+@click.group("gpuhook", cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, message="%(prog)s %(version)s")
+def main() -> None:
+    """Give containers exactly the GPUs they were allocated.
+
+    \b
+    Examples:
+      gpuhook demo                  see it work, on simulated GPUs
+      gpuhook setup containerd      register it with an engine
+      gpuhook doctor                find out why GPU containers fail
+      gpuhook inspect ./bundle      what would this container get, and why?
+    """

@@ -1,0 +1,52 @@
+import json
+import os
+from pathlib import Path
+
+import click
+
+from .. import cdi
+from ..errors import Refusal
+from ..request import VARIABLES
+from .common import real_host, say
+
+
+@click.group("cdi")
+def command() -> None:
+    """Offer GPUs through the Container Device Interface."""
+
+
+@command.command()
+@click.option("--vendor", type=click.Choice(list(VARIABLES)), help="Only this vendor's GPUs.")
+@click.option(
+    "--output",
+    "-o",
+    type=click.Path(path_type=Path),
+    help="A file, a folder, or - for standard output.  [default: /var/run/cdi]",
+)
+def generate(vendor: str | None, output: Path | None) -> None:
+    """Write a CDI spec for each vendor's GPUs.
+
+    Whoever may request CDI devices from an engine bypasses gpuhook's policy.
+
+    \b
+    Example:
+      sudo gpuhook cdi generate
+      podman run --device nvidia.com/gpu=0 IMAGE nvidia-smi
+    """
+    host = real_host()
+    specs = cdi.specs(host, host.settings.load_modules and os.geteuid() == 0)
+    specs = {name: spec for name, spec in specs.items() if vendor in (None, name)}
+    if not specs:
+        raise Refusal(f"found no {vendor + ' ' if vendor else ''}GPU", "run `gpuhook doctor`")
+    to_folder = output is None or output.is_dir()
+    if not to_folder and len(specs) > 1:
+        raise Refusal("a spec holds one vendor's GPUs", f"add --vendor {' or '.join(specs)}")
+    for name, spec in specs.items():
+        if str(output) == "-":
+            click.echo(json.dumps(spec, indent=2))
+            continue
+        path = cdi.default_path(name)
+        if output:
+            path = output / path.name if to_folder else output
+        cdi.write(spec, path)
+        say(f"{path}: {spec['kind']}, {len(spec['devices'])} device names")

@@ -1,0 +1,62 @@
+"""What the commands share: options, output, and the host they look at."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+
+from ..errors import Refusal, printable
+from ..fastjson import Json
+from ..host import Host
+from ..store import FOLDER, Store
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+simulate_option = click.option("--simulate", is_flag=True, help="Use a simulated host of 8 GPUs.")
+
+
+def say(text: str = "", colour: str | None = None) -> None:
+    click.secho(printable(text), fg=colour)
+
+
+def table(rows: list[list[str]]) -> None:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        say("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def print_json(name: str, report: Json) -> None:
+    from . import reports
+
+    click.echo(reports.render(name, report))
+
+
+def need_root(task: str) -> None:
+    if os.geteuid():
+        raise Refusal(f"only root can {task}", "run this with sudo")
+
+
+def real_host() -> Host:
+    """As a rootful engine's hook sees it, whoever is asking."""
+    return Host(Store(FOLDER, writable=os.geteuid() == 0))
+
+
+@contextmanager
+def host_to_show(simulate: bool, rootless: bool = False) -> Iterator[Host]:
+    """A host on which nothing is written, not even a cache."""
+    if not simulate:
+        yield Host(Store(FOLDER, writable=False), rootless)
+        return
+    from ..sim import SimulatedHost
+
+    with tempfile.TemporaryDirectory() as folder:
+        root = Path(folder).resolve()
+        SimulatedHost(root).with_nvidia(list(range(8)))
+        for path in Path("/etc/gpuhook").glob("*"):  # the real settings decide who is trusted
+            (root / "etc/gpuhook" / path.name).symlink_to(path)
+        host = Host(Store(f"{root}/run/gpuhook"), rootless, prefix=str(root))
+        host.settings.driver_root = host.settings.device_root = ""
+        yield host

@@ -1,0 +1,29 @@
+import click
+
+from .common import json_option, print_json, real_host, say
+
+COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
+
+
+@click.command("doctor")
+@json_option
+def command(as_json: bool) -> None:
+    """Check this node, and give the remedy for each fault.
+
+    The exit status is 1 if a check fails, and 0 if there are at most warnings.
+    """
+    from .. import checks
+
+    findings = list(checks.run(real_host()))
+    ok = all(finding.verdict != "fail" for finding in findings)
+    if as_json:
+        print_json("doctor", {"ok": ok, "findings": [vars(finding) for finding in findings]})
+    else:
+        for finding in findings:
+            say(
+                f"{finding.verdict:<5} {finding.check:<14} {finding.message}",
+                COLOURS[finding.verdict],
+            )
+            if finding.remedy:
+                say(f"{'':<20} {finding.remedy}")
+    raise SystemExit(not ok)

@@ -1,0 +1,30 @@
+"""The one kind of failure that people see: a cause and a remedy, on one line."""
+
+
+class Refusal(Exception):
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(printable(f"{cause}; {remedy}"))
+        self.cause = cause
+        self.remedy = remedy
+
+
+def printable(text: str) -> str:
+    """Escape control characters, so that text from a bundle or an image stays text."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def quoted(value: object) -> str:
+    """Someone else's value, cut to a length that suits a message."""
+    text = repr(value)
+    return text if len(text) <= 120 else text[:117] + "..."
+
+
+def explain(error: BaseException) -> str:
+    if isinstance(error, Refusal):
+        return str(error)
+    if isinstance(error, OSError):
+        where = f"{error.filename}: " if error.filename else ""
+        return printable(f"{where}{error.strerror or error}; run `gpuhook doctor` on this node")
+    return printable(f"internal error {quoted(error)}; please report it with the config.json")

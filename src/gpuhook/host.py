@@ -1,0 +1,60 @@
+"""The machine that gpuhook runs on: its files, its kernel's device numbers, its settings."""
+
+import os
+
+from . import files, settings
+from .fastjson import Json
+from .store import FOLDER, Store
+
+
+class Host:
+    def __init__(self, store: Store, rootless: bool = False, prefix: str = "") -> None:
+        self.store = store
+        self.rootless = rootless
+        self.prefix = prefix  # where a simulated host lies; empty for the real one
+        self.settings = settings.load(store, prefix)
+        self.memo: dict[str, Json] = {}  # what need not be looked up twice in one start
+        self.majors: dict[str, int] = {}  # as last read
+
+    @classmethod
+    def current(cls) -> "Host":
+        """The host as the engine that called us may use it."""
+        user = rootless_user()
+        folder = FOLDER if user is None else f"/run/user/{user}/gpuhook"
+        return cls(Store(folder), rootless=user is not None)
+
+    def text(self, path: str) -> str:
+        return files.text(self.prefix + path)
+
+    def names(self, folder: str) -> list[str]:
+        return files.names(self.prefix + folder)
+
+    def exists(self, path: str) -> bool:
+        return os.path.exists(self.prefix + path)
+
+    def major(self, driver: str) -> int | None:
+        """Asked of the kernel at each start: reloading a module changes its major."""
+        if driver not in self.majors:
+            characters = self.text("/proc/devices").partition("Block devices")[0]
+            rows = (line.split() for line in characters.splitlines())
+            self.majors = {r[1]: int(r[0]) for r in rows if len(r) == 2 and is_number(r[0])}
+        return self.majors.get(driver)
+
+
+def rootless_user() -> int | None:
+    """The engine's user as the host knows it, unless that is the real root."""
+    mapping = files.text("/proc/self/uid_map").split()
+    if not mapping or mapping == ["0", "0", "4294967295"]:
+        return os.geteuid() or None
+    return int(mapping[1])
+
+
+def is_number(text: str) -> bool:
+    """Whether int() will take it, and it is short enough to be an index or a device number."""
+    return text.isascii() and text.isdigit() and len(text) < 10
+
+
+def drm_minor(name: str) -> int | None:
+    """The kernel names a DRM node after its minor. Connectors and controlD* are no nodes."""
+    number = name.removeprefix("card").removeprefix("renderD")
+    return int(number) if number != name and is_number(number) else None

@@ -1,0 +1,109 @@
+"""Put the plan's device nodes in the container's /dev."""
+
+import errno
+import os
+from stat import S_IFCHR, S_ISCHR
+
+from .. import files, linux
+from ..errors import Refusal
+from ..plan import Plan
+from .container import Container
+from .image import Image
+
+# The cgroup decides who opens a device. These copies are the container's alone.
+MODE = S_IFCHR | 0o666
+
+
+def host_nodes(plan: Plan) -> dict[str, int]:
+    """Binds of the host's own nodes, for a rootless engine, which cannot make any."""
+    mounts = {}
+    for path, numbers in plan.nodes.items():
+        for root in plan.device_roots:
+            if os.path.exists(root + path) and _is_device(os.stat(root + path), numbers):
+                if not os.access(root + path, os.R_OK | os.W_OK):
+                    raise Refusal(
+                        f"this user may not open {root}{path}",
+                        "join its group, and run with --group-add keep-groups",
+                    )
+                mounts[path] = linux.open_tree(os.path.realpath(root + path))
+                break
+        else:
+            raise Refusal(
+                f"a rootless container needs {path} on the host, and it is missing or stale",
+                "as root, run: mknod -m 666 {} c {} {}".format(path, *numbers),
+            )
+    return mounts
+
+
+def place(plan: Plan, container: Container, binds: dict[str, int], privileged: bool) -> None:
+    image = container.image
+    spare = None
+    for path, numbers in plan.nodes.items():
+        above, name = os.path.split(path)
+        present = image.stat(path)
+        right = present is not None and _is_device(present, numbers)
+        try:
+            folder = image.folder(above)
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                raise
+            if not right:
+                _missing_in_volume(plan, path, privileged)
+            continue
+        # A node that the engine bound from the host has the host's mode and label.
+        if present and right and present.st_mode == MODE and _is_ours(present, folder):
+            continue
+        if path not in binds and not container.owner and _make(folder, name, numbers):
+            continue
+        if path not in binds:
+            # Nodes do not work on a /dev that was mounted in a user namespace.
+            if spare is None:
+                container.hold(spare := container.new_tmpfs())
+            os.mknod(name, MODE, os.makedev(*numbers), dir_fd=spare)
+            binds[path] = linux.open_tree(name, spare)
+        _bind(binds[path], folder, name)
+    _link(plan, image)
+
+
+def _is_device(info: os.stat_result, numbers: tuple[int, int]) -> bool:
+    return S_ISCHR(info.st_mode) and info.st_rdev == os.makedev(*numbers)
+
+
+def _is_ours(info: os.stat_result, folder: int) -> bool:
+    return info.st_dev == os.fstat(folder).st_dev
+
+
+def _missing_in_volume(plan: Plan, path: str, privileged: bool) -> None:
+    cause = f"{path} is missing from the volume that covers {os.path.dirname(path)}"
+    if not privileged:  # a privileged container's driver libraries make their own nodes
+        raise Refusal(cause, "remove that mount, or create the node on the host")
+    plan.notes.append(cause)
+
+
+def _make(folder: int, name: str, numbers: tuple[int, int]) -> bool:
+    """False where something is mounted at `name`, and can only be covered."""
+    try:
+        files.remove(name, folder)
+    except OSError as error:
+        if error.errno == errno.EBUSY:
+            return False
+        raise
+    os.mknod(name, MODE, os.makedev(*numbers), dir_fd=folder)
+    return True
+
+
+def _bind(mount: int, folder: int, name: str) -> None:
+    try:
+        os.mknod(name, 0o644, dir_fd=folder)
+    except FileExistsError:
+        pass
+    linux.mount_setattr(mount, linux.MOUNT_ATTR_NOSUID | linux.MOUNT_ATTR_NOEXEC)
+    linux.move_mount(mount, linux.openat2(folder, name, os.O_PATH, linux.RESOLVE_NO_SYMLINKS))
+
+
+def _link(plan: Plan, image: Image) -> None:
+    for path, target in plan.node_links.items():
+        try:
+            image.link(path, target)
+        except OSError as error:
+            plan.notes.append(f"no link at {path}: {error.strerror}")

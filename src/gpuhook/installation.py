@@ -1,0 +1,52 @@
+"""How to call this installation of gpuhook from a runtime."""
+
+import os
+import sys
+
+from .fastjson import Json
+
+STAGES = ("createRuntime", "prestart", "createContainer")
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+DEADLINE_SECONDS = 25
+# Never empty: runc would pass the container's own variables to a createContainer hook.
+# LC_ALL spares the interpreter its search for a UTF-8 locale.
+ENV = {"PATH": SYSTEM_PATH, "LC_ALL": "C"}
+
+
+def python_command(module: str) -> list[str]:
+    """Run `module.main()` with no regard for the environment, the working folder or `site`."""
+    folders = [os.path.dirname(os.path.dirname(os.path.abspath(__file__)))]
+    folders += [p for p in sys.path if p.endswith("-packages") and p.startswith("/")]
+    setup = f"import sys;sys.path+={list(dict.fromkeys(folders))!a}"
+    return [sys.executable, "-IS", "-c", f"{setup};from {module} import main;main()"]
+
+
+def program(name: str) -> str:
+    """The path of one of our programs, installed beside the one that is running."""
+    beside = os.path.join(os.path.dirname(os.path.abspath(sys.argv[0])), name)
+    if os.path.exists(beside):
+        return beside
+    return os.path.join(os.path.dirname(os.path.realpath(sys.argv[0])), name)
+
+
+def hook_entry(stage: str = STAGES[0]) -> Json:
+    # The packaged launchers isolate the interpreter themselves; those of a wheel cannot.
+    packaged = sys.flags.isolated and sys.flags.no_site and os.path.isfile(sys.argv[0])
+    command = [program("gpuhook-hook")] if packaged else python_command("gpuhook.hook")
+    return {
+        "path": command[0],
+        "args": [*command, stage],
+        "env": [f"{name}={value}" for name, value in ENV.items()],
+        "timeout": DEADLINE_SECONDS + 5,
+    }
+
+
+def is_our_hook(entry: Json) -> bool:
+    words = [entry.get("path"), *(entry.get("args") or [])] if isinstance(entry, dict) else []
+    return any(str(w).endswith("gpuhook-hook") or "from gpuhook.hook " in str(w) for w in words)
+
+
+def which(name: str, path: str = SYSTEM_PATH) -> list[str]:
+    folders = [folder for folder in path.split(":") if folder.startswith("/")]
+    places = [name] if "/" in name else [f"{folder}/{name}" for folder in folders]
+    return [place for place in places if os.access(place, os.X_OK) and os.path.isfile(place)]

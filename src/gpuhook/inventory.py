@@ -1,0 +1,40 @@
+"""Every GPU of the host, with each id that a request may use for it."""
+
+from dataclasses import dataclass
+
+from .host import Host
+from .plan import Gpu
+from .policy import DRIVER_SIGNS
+from .vendors import drm
+from .vendors.nvidia import gpus, mig
+
+
+@dataclass
+class Item:
+    gpu: Gpu
+    ids: list[str]  # the last one is the least likely to change its meaning
+    usable: bool = True
+
+
+def take(host: Host) -> list[Item]:
+    items = _nvidia(host) if host.exists(DRIVER_SIGNS["nvidia"]) else []
+    for vendor in ("amd", "intel"):
+        items += [Item(gpu, drm.ids(gpu)) for gpu in drm.discover(vendor, host)]
+    return items
+
+
+def _nvidia(host: Host) -> list[Item]:
+    cards = gpus.read(host)
+    aliases, _ = mig.aliases(cards, host)
+    items = []
+    for card in cards:
+        ids = [name for name in (card.index, card.address, card.uuid) if name]
+        items.append(Item(card, ids, usable=card.minor is not None))
+        for device in mig.instances(card, host):
+            known = [
+                alias
+                for alias, (parent, gi, ci) in aliases.items()
+                if parent is card and f"{gi}/{ci}" == device.slice
+            ]
+            items.append(Item(device, [*known[:1], device.name, *known[1:]]))
+    return items

@@ -1,0 +1,42 @@
+"""From a grant to a plan. Reads the host and changes nothing, unless told to load modules."""
+
+from .bundle import Bundle
+from .errors import Refusal
+from .host import Host
+from .plan import Plan
+from .policy import Grant
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .inject.image import Image
+
+
+def build(bundle: Bundle, grant: Grant, host: Host, load_modules: bool = False) -> Plan:
+    """A plan without nodes means that nothing is granted."""
+    plan = Plan()
+    for request in grant.requests:
+        if request.vendor == "nvidia":
+            from .vendors import nvidia
+
+            _need_settings(host)
+            nvidia.add(plan, request, bundle, grant, host, load_modules)
+        else:
+            from .vendors import drm
+
+            drm.add(plan, request, host)
+    if plan.nodes and not grant.is_optional():
+        _need_settings(host)
+    return plan
+
+
+def _need_settings(host: Host) -> None:
+    if host.settings.error:
+        raise Refusal("no GPU is granted while the settings are broken", host.settings.error)
+
+
+def fit_to_image(plan: Plan, image: "Image", bundle: Bundle, host: Host) -> None:
+    """The part of planning that reads the image, kept apart to run with fewer privileges."""
+    if "lib/libcuda.so.1" in plan.driver.links and image.names("/usr/local/cuda/compat"):
+        from .vendors.nvidia import compat
+
+        compat.choose(plan, image, bundle.env, host.settings.cuda_compat)

@@ -1,0 +1,68 @@
+"""Who gets which GPU: from what was asked to what is granted, with the reason for the rest."""
+
+from .bundle import Bundle
+from .host import Host
+from .request import Request
+
+# Present only while the vendor's kernel driver is.
+DRIVER_SIGNS = {
+    "nvidia": "/proc/driver/nvidia/version",
+    "amd": "/sys/class/kfd",
+    "intel": "/sys/class/drm",
+}
+TRUSTED_BECAUSE = {
+    "marker": "only a device plugin, or someone who may mount host paths, can add a marker",
+    "engine": "the engine has granted these nodes already",
+    "env": "the container is privileged, the engine is rootless, or trust_env allows it",
+}
+ENV_REMEDY = (
+    "ask with a marker mount (NVIDIA device plugin: DEVICE_LIST_STRATEGY=volume-mounts or "
+    'PASS_DEVICE_SPECS=true), or set trust_env = "always" on a single-tenant host'
+)
+
+
+class Grant:
+    def __init__(self, trusts_env: bool, privileged: bool) -> None:
+        self.trusts_env = trusts_env
+        self.privileged = privileged  # may have devices that all tenants share
+        self.requests: list[Request] = []
+        self.ignored: list[tuple[Request, str]] = []
+
+    def is_optional(self) -> bool:
+        """DRM nodes from the engine work without us; we only add links and a usable mode."""
+        return all(wish.source == "engine" and wish.vendor != "nvidia" for wish in self.requests)
+
+
+def decide(bundle: Bundle, asked: list[Request], host: Host) -> Grant:
+    trust = host.settings.trust_env
+    admin = bundle.is_sys_admin() and not bundle.has_namespace("user")
+    # A rootless engine can hand out only what its user can open anyway.
+    privileged = host.rootless or bundle.is_privileged() or (admin and trust != "privileged")
+    grant = Grant(privileged or trust == "always", privileged)
+    for wish in asked:
+        reason = _reason_to_ignore(wish, grant, bundle, host)
+        if reason:
+            grant.ignored.append((wish, reason))
+        else:
+            grant.requests.append(wish)
+    grant.requests = [wish for wish in grant.requests if "void" not in wish.ids]
+    return grant
+
+
+def _reason_to_ignore(wish: Request, grant: Grant, bundle: Bundle, host: Host) -> str:
+    for earlier in grant.requests:
+        if earlier.vendor == wish.vendor:
+            return f"{earlier} came first"
+    if wish.source != "env":
+        return ""
+    if not grant.trusts_env:
+        lack = "is not privileged"
+        if bundle.is_sys_admin():
+            lack = "has CAP_SYS_ADMIN but is not privileged"
+        broken = f" (settings not in force: {host.settings.error})" if host.settings.error else ""
+        return f"env can be forged and this container {lack}; {ENV_REMEDY}{broken}"
+    # Images carry `all` to nodes that have no GPU.
+    blanket = any(name.lower() in ("all", "none") for name in wish.ids)
+    if blanket and not host.exists(DRIVER_SIGNS[wish.vendor]):
+        return f"this node has no {wish.vendor} driver loaded"
+    return ""

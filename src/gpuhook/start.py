@@ -1,0 +1,70 @@
+"""A start that asks for GPUs: the steps that the hook and the shim share."""
+
+import _signal
+import os
+
+from . import journal, policy
+from .bundle import Bundle
+from .errors import Refusal, explain
+from .fastjson import Json
+from .host import Host
+from .installation import DEADLINE_SECONDS
+from .policy import Grant
+from .request import Request
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .plan import Plan
+
+OLDEST_KERNEL = (5, 14)
+
+
+def run_hook(stage: str, state: Json, bundle: Bundle, asked: list[Request]) -> None:
+    set_deadline()
+    host = Host.current()
+    grant = policy.decide(bundle, asked, host)
+    if not grant.requests:
+        log_ignored(state.get("id"), bundle, grant, host)
+        return
+    try:
+        check_kernel(os.uname().release)
+        from . import serve
+
+        serve.serve(stage, state, bundle, grant, host)
+    except (Refusal, OSError) as error:
+        if not grant.is_optional():
+            raise
+        fields = {"container": state.get("id"), **bundle.names(), "reason": explain(error)}
+        journal.write(host, "skipped", "warning", fields)
+
+
+def set_deadline() -> None:
+    def expire(_number: int, _frame: object) -> None:
+        raise Refusal(
+            f"gave up after {DEADLINE_SECONDS} seconds",
+            "look for a hung GPU driver or file system in `dmesg`",
+        )
+
+    _signal.signal(_signal.SIGALRM, expire)
+    _signal.alarm(DEADLINE_SECONDS)
+
+
+def make_plan(bundle: Bundle, grant: Grant, host: Host) -> "Plan":
+    from . import planner
+
+    return planner.build(bundle, grant, host, host.settings.load_modules and not host.rootless)
+
+
+def check_kernel(release: str) -> None:
+    major, minor = release.replace("-", ".").replace("+", ".").split(".")[:2]
+    if (int(major), int(minor)) < OLDEST_KERNEL:
+        raise Refusal(
+            f"Linux {release} is too old to give GPUs to containers",
+            "use Linux 5.14 (RHEL 9) or newer",
+        )
+
+
+def log_ignored(container: object, bundle: Bundle, grant: Grant, host: Host) -> None:
+    for wish, reason in grant.ignored:
+        fields = {"container": container, **bundle.names(), "source": wish.source}
+        journal.write(host, "ignored", "warning", fields | {"request": str(wish), "reason": reason})

@@ -1,0 +1,100 @@
+"""/run/gpuhook: caches and records. Any of it may be deleted, torn or unwritable at any time."""
+
+import os
+
+from . import __version__, fastjson, files
+from .fastjson import Json
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+FOLDER = "/run/gpuhook"
+LOCK_WAIT_SECONDS = 8
+
+
+class Store:
+    def __init__(self, folder: str, writable: bool = True) -> None:
+        self.folder = folder
+        self.writable = writable
+
+    def get(self, name: str) -> Json:
+        """The stored value, if no one else could have written it."""
+        try:
+            if not _only_ours(os.lstat(self.folder)):
+                return None
+            flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+            with open(os.open(f"{self.folder}/{name}", flags), "rb", buffering=0) as file:
+                if _only_ours(os.fstat(file.fileno())):
+                    return fastjson.loads(file.readall() or b"")
+        except (OSError, ValueError, RecursionError):
+            pass
+        return None
+
+    def put(self, name: str, value: Json) -> bool:
+        if not self._prepare():
+            return False
+        try:
+            files.replace(f"{self.folder}/{name}", fastjson.dumps(value), 0o600)
+        except OSError:
+            return False
+        return True
+
+    def cached(
+        self,
+        name: str,
+        key: Json,
+        compute: "Callable[[], Json]",
+        is_usable: "Callable[[Json], bool]" = lambda _: True,
+    ) -> Json:
+        """`compute()`, remembered for as long as `key` stays the same and it `is_usable`."""
+
+        def stored() -> Json:
+            entry = self.get(name)
+            fresh = isinstance(entry, dict) and entry.get("key") == [__version__, key]
+            return entry if fresh and is_usable(entry["value"]) else None
+
+        entry = stored()
+        if entry is None:
+            lock = self._lock(name)
+            try:
+                entry = stored()
+                if entry is None:
+                    entry = {"key": [__version__, key], "value": compute()}
+                    self.put(name, entry)
+            finally:
+                if lock is not None:
+                    os.close(lock)
+        return entry["value"]
+
+    def _prepare(self) -> bool:
+        try:
+            if self.writable and not os.path.lexists(self.folder):
+                os.makedirs(self.folder, 0o700, exist_ok=True)
+            return self.writable and _only_ours(os.lstat(self.folder))
+        except OSError:
+            return False
+
+    def _lock(self, name: str) -> int | None:
+        """After a boot many containers start at once: one computes, the others wait for it."""
+        import fcntl
+        import time
+
+        if not self._prepare():
+            return None
+        try:
+            lock = os.open(f"{self.folder}/{name}.lock", os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        except OSError:
+            return None
+        deadline = time.monotonic() + LOCK_WAIT_SECONDS
+        while time.monotonic() < deadline:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                time.sleep(0.01)
+        return lock
+
+
+def _only_ours(info: os.stat_result) -> bool:
+    return info.st_uid == os.geteuid() and not info.st_mode & 0o022

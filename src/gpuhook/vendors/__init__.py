@@ -1,0 +1,1 @@
+"""Host facts in, plan entries out. Nothing here changes a container."""

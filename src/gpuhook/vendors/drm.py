@@ -1,0 +1,83 @@
+"""AMD and Intel GPUs: nodes and links, no libraries."""
+
+from ..errors import Refusal, quoted
+from ..host import Host, drm_minor, is_number
+from ..plan import Gpu, Plan
+from ..request import DRM_MAJOR, Request, distinct
+
+
+class DrmGpu(Gpu):
+    def __init__(self, vendor: str, uuid: str, address: str, model: str, nodes: list[str]) -> None:
+        super().__init__(vendor, "", uuid, address, model)
+        self.nodes = {name: minor for name in nodes if (minor := drm_minor(name)) is not None}
+        self.on_pci = True  # false for a partition, which has no by-path name of its own
+
+
+def discover(vendor: str, host: Host) -> list[DrmGpu]:
+    if vendor == "amd":
+        from .amd import find
+    else:
+        from .intel import find
+    return find(host)
+
+
+def add(plan: Plan, request: Request, host: Host) -> None:
+    gpus = discover(request.vendor, host)
+    by_engine = request.source == "engine"
+    if by_engine:
+        granted = {minor for major, minor in request.numbers if major == DRM_MAJOR}
+        chosen = [gpu for gpu in gpus if granted & set(gpu.nodes.values())]
+    else:
+        chosen = _select(request, gpus)
+    for gpu in chosen:
+        plan.gpus.append(gpu)
+        for name, minor in gpu.nodes.items():
+            if not by_engine or (DRM_MAJOR, minor) in request.numbers:
+                plan.nodes[f"/dev/dri/{name}"] = (DRM_MAJOR, minor)
+                if gpu.on_pci:
+                    kind = "card" if name.startswith("card") else "render"
+                    plan.node_links[f"/dev/dri/by-path/pci-{gpu.address}-{kind}"] = f"../{name}"
+    if chosen and request.vendor == "amd":
+        major = host.major("kfd")
+        if major is None and not by_engine:
+            raise Refusal("the kernel has no kfd device", "run: modprobe amdgpu")
+        if major is not None and (not by_engine or (major, 0) in request.numbers):
+            plan.nodes["/dev/kfd"] = (major, 0)
+
+
+def _select(request: Request, gpus: list[DrmGpu]) -> list[DrmGpu]:
+    chosen: list[DrmGpu] = []
+    for name in distinct(request.ids):
+        if name.lower() == "none":
+            return []
+        if name.lower() == "all" and (gpus or request.source == "env"):
+            return gpus
+        found = _matches(name, gpus)
+        if not found:
+            valid = "; ".join(", ".join(ids(gpu)) for gpu in gpus)
+            raise Refusal(
+                f"unknown {request.vendor} GPU {quoted(name)}",
+                f"valid ids: {valid}"
+                if gpus
+                else "this node has none, or its driver is not loaded",
+            )
+        chosen += found
+    return [gpu for gpu in gpus if gpu in chosen]
+
+
+def ids(gpu: DrmGpu) -> list[str]:
+    return [name for name in (gpu.index, gpu.uuid, gpu.address, *gpu.nodes) if name]
+
+
+def _matches(name: str, gpus: list[DrmGpu]) -> list[DrmGpu]:
+    """A unique id or an address selects all of a GPU's partitions."""
+    first, dash, last = name.partition("-")
+    last = last if dash else first
+    if is_number(first) and is_number(last) and len(first) <= 8:
+        found = [gpu for gpu in gpus if gpu.index and int(first) <= int(gpu.index) <= int(last)]
+        return found if len(found) == int(last) - int(first) + 1 else []
+    lower = name.lower()
+    unique = "0x" + lower.removeprefix("0x").lstrip("0")
+    if not lower.startswith("0x") and len(lower) <= 8:
+        unique = "too short to be one"
+    return [gpu for gpu in gpus if name in gpu.nodes or lower == gpu.address or unique == gpu.uuid]

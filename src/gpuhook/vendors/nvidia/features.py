@@ -1,0 +1,147 @@
+"""Devices beside the GPUs: gdrcopy, GDS, MOFED, NVSwitch, IMEX channels and MIG management."""
+
+import os
+from stat import S_ISCHR
+
+from ...bundle import Bundle
+from ...errors import Refusal, quoted
+from ...host import Host, is_number
+from ...plan import Plan
+from ...policy import Grant
+from ...request import Request, distinct, markers, split
+from . import driver, gpus
+from .gpus import PROC, Device
+
+Nodes = dict[str, tuple[int, int]]
+# Feature: its kernel module. All but gdrcopy open devices that every tenant shares.
+MODULES = {
+    "gdrcopy": "gdrdrv",
+    "gds": "nvidia-fs",
+    "mofed": "ib_uverbs",
+    "nvswitch": "nvidia-nvswitch",
+}
+IMEX = "nvidia-caps-imex-channels"
+
+
+def add(
+    plan: Plan, request: Request, devices: list[Device], bundle: Bundle, grant: Grant, host: Host
+) -> None:
+    for feature, module in MODULES.items():
+        variable = f"NVIDIA_{feature.upper()}"
+        if bundle.env.get(variable) != "enabled":
+            continue
+        allowed = feature in ("gdrcopy", *host.settings.shared_devices) or grant.privileged
+        if not devices:
+            plan.notes.append(f"{variable} is ignored: it needs a granted GPU")
+        elif not allowed:
+            remedy = f'add "{feature}" to shared_devices'
+            plan.notes.append(f"{variable} is ignored: it needs privilege; or {remedy}")
+        elif nodes := nodes_of(feature, host):
+            plan.nodes |= nodes
+            if feature == "gds":
+                _add_gds_files(plan, host)
+        else:  # device plugins set these on every node
+            plan.notes.append(f"{variable} is skipped: {module} is not loaded")
+    _add_imex_channels(plan, bundle, grant, host)
+    _add_mig_management(plan, request, devices, bundle.env, grant, host)
+
+
+def nodes_of(feature: str, host: Host) -> Nodes:
+    """Empty where the feature's module is not loaded."""
+    if feature == "mofed":
+        return _on_disk(host, "/dev/infiniband", ("uverbs", "rdma_cm"))
+    major = host.major(MODULES[feature])
+    if major is None:
+        return {}
+    if feature == "gdrcopy":
+        return {"/dev/gdrdrv": (major, 0)}
+    # The nodes on disk tell how many there are; their majors may be stale.
+    found = _on_disk(host, "/dev", (MODULES[feature],))
+    nodes = {path: (major, minor) for path, (_, minor) in found.items()}
+    if feature == "gds":
+        return nodes or {f"/dev/nvidia-fs{minor}": (major, minor) for minor in range(16)}
+    switches = len(host.names("/proc/driver/nvidia-nvswitch/devices"))
+    nodes |= {f"/dev/nvidia-nvswitch{minor}": (major, minor) for minor in range(switches)}
+    return nodes | {"/dev/nvidia-nvswitchctl": (major, 255)}
+
+
+def _on_disk(host: Host, folder: str, prefixes: tuple[str, ...]) -> Nodes:
+    nodes: Nodes = {}
+    for root in driver.device_roots(host):
+        for name in host.names(root + folder):
+            if name.startswith(prefixes):
+                info = os.lstat(f"{host.prefix}{root}{folder}/{name}")
+                if S_ISCHR(info.st_mode):
+                    numbers = os.major(info.st_rdev), os.minor(info.st_rdev)
+                    nodes.setdefault(f"{folder}/{name}", numbers)
+    return nodes
+
+
+def _add_gds_files(plan: Plan, host: Host) -> None:
+    for path in ("/run/udev", "/etc/cufile.json"):
+        for root in ("", *driver.roots(host)):
+            if host.exists(root + path):
+                plan.share(path[1:], os.path.realpath(host.prefix + root + path), [path])
+                break
+
+
+def _add_imex_channels(plan: Plan, bundle: Bundle, grant: Grant, host: Host) -> None:
+    names = [name[5:] for name in markers(bundle, "nvidia") if name.startswith("imex/")]
+    if not names and (value := bundle.env.get("NVIDIA_IMEX_CHANNELS")):
+        if not grant.trusts_env:
+            plan.notes.append("NVIDIA_IMEX_CHANNELS is ignored: use a marker, imex/<channel>")
+            return
+        names = split(value)
+    if not names or "all" in names:  # as with NVIDIA's toolkit, `all` is no channel
+        return
+    count = gpus.fields(host.text(f"{PROC}/params")).get("ImexChannelCount", "")
+    limit = int(count) if is_number(count) else 2048
+    major = host.major(IMEX)
+    for name in distinct(names):
+        if not is_number(name) or int(name) >= limit:
+            raise Refusal(f"unknown IMEX channel {quoted(name)}", f"use 0 to {limit - 1}")
+        if major is None:
+            raise Refusal("this driver has no IMEX channels", "use driver 550 or newer")
+        plan.nodes[f"/dev/{IMEX}/channel{int(name)}"] = (major, int(name))
+
+
+def _add_mig_management(
+    plan: Plan,
+    request: Request,
+    devices: list[Device],
+    env: dict[str, str],
+    grant: Grant,
+    host: Host,
+) -> None:
+    for role in ("config", "monitor"):
+        variable = f"NVIDIA_MIG_{role.upper()}_DEVICES"
+        if not env.get(variable):
+            continue
+        if not grant.privileged:
+            plan.notes.append(f"{variable} is ignored: it needs a privileged container")
+            continue
+        if env[variable] != "all":
+            raise Refusal(f"{variable} is {quoted(env[variable])}", "its only value is all")
+        whole = [device for device in devices if not device.slice]
+        if {device.address for device in devices} - {device.address for device in whole}:
+            raise Refusal(
+                f"{variable} reaches past the MIG devices in {request}", "name whole GPUs"
+            )
+        from . import mig
+
+        path = f"capabilities/mig/{role}"
+        minor = mig.cap_minor(path, host)
+        if minor is None:
+            plan.notes.append(f"{variable} is skipped: this driver has no MIG")
+            continue
+        # Slices come and go under a manager, so it gets the caps of all that could exist.
+        prefixes = tuple(f"gpu{device.minor}/" for device in whole)
+        rows = map(str.split, host.text("/proc/driver/nvidia-caps/mig-minors").splitlines())
+        minors = [
+            int(r[1]) for r in rows if len(r) == 2 and r[0].startswith(prefixes) and is_number(r[1])
+        ]
+        plan.nodes |= gpus.cap_nodes(host, [minor, *minors])
+        view = plan.view_of(PROC)
+        for folder in (path, *(f"capabilities/gpu{device.minor}" for device in whole)):
+            if host.exists(f"{PROC}/{folder}"):
+                view.mounts[folder] = f"{host.prefix}{PROC}/{folder}"
