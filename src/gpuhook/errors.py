@@ -8,6 +8,11 @@ class Refusal(Exception):
         self.remedy = remedy
 
 
+def wrong_stage(trait: str) -> Refusal:
+    cause = f"a createContainer hook cannot serve a container with {trait}"
+    return Refusal(cause, "register gpuhook at createRuntime")
+
+
 def printable(text: str) -> str:
     """Escape control characters, so that text from a bundle or an image stays text."""
     if text.isprintable():

@@ -4,7 +4,7 @@ import os
 
 from . import cgroup, inject, journal, planner, records, start
 from .bundle import Bundle, allows
-from .errors import Refusal, quoted
+from .errors import Refusal, quoted, wrong_stage
 from .fastjson import Json
 from .host import Host
 from .inject.container import of_new
@@ -17,24 +17,18 @@ from .policy import Grant
 def serve(stage: str, state: Json, bundle: Bundle, grant: Grant, host: Host) -> None:
     pid, inside = _init_process(stage, state)
     labels = {"container": state.get("id"), **bundle.names()}
+    if inside and bundle.has_namespace("user"):
+        raise wrong_stage("a user namespace")
     container = of_new(pid, inside, bundle)
     if container is None:
         reason = "no mount namespace holds the rootfs, as under a VM runtime"
         journal.write(host, "skipped", "info", labels | {"reason": reason})
         return
-    if inside and bundle.has_namespace("user"):
-        raise Refusal(
-            "a createContainer hook cannot serve a container with a user namespace",
-            "register gpuhook at createRuntime",
-        )
     plan = start.make_plan(bundle, grant, host)
     if not plan.nodes:
         return
     if inside and os.fstatvfs(container.image.root).f_flag & os.ST_RDONLY:
-        raise Refusal(
-            "this runtime makes the root read-only before createContainer hooks",
-            "register gpuhook at createRuntime",
-        )
+        raise wrong_stage("a root that is read-only already")
 
     group = None
     if not host.rootless:  # a rootless engine has no device cgroup

@@ -1,7 +1,7 @@
 """Without config.json, tell whether a container wants a GPU: one that does not must start."""
 
 from . import files
-from .errors import Refusal
+from .errors import wrong_stage
 from .host import Host
 from .request import DRM_MAJOR, MARKER_FOLDERS, NVIDIA_MAJOR
 
@@ -29,7 +29,4 @@ def refuse_if_gpus_are_mounted() -> None:
     """In a user namespace a createContainer hook cannot read the bundle, but sees its mounts."""
     mounts = files.text("/proc/self/mountinfo")
     if any(sign in mounts for sign in (*MARKERS, "/dev/nvidiactl")):
-        raise Refusal(
-            "a createContainer hook cannot serve a container with a user namespace",
-            "register gpuhook at createRuntime",
-        )
+        raise wrong_stage("a user namespace")

@@ -47,12 +47,13 @@ def folder_of(pid: int | str) -> str | None:
 
 
 def of_new_container(pid: int, inside: bool, bundle: Bundle, name: str) -> Cgroup | None:
+    runtime = linux.parent(pid) if inside else "self"
     if inside and bundle.has_namespace("cgroup"):  # from in there, its path reads "/"
-        linux.setns(os.open("/proc/1/ns/cgroup", os.O_RDONLY), linux.CLONE_NEWCGROUP)
+        linux.setns(os.open(f"/proc/{runtime}/ns/cgroup", os.O_RDONLY), linux.CLONE_NEWCGROUP)
     path = folder_of(pid)
     if path is None:
         return None
-    if path == folder_of(linux.parent(pid) if inside else "self"):
+    if path == folder_of(runtime):
         return Cgroup(path, 0, "")  # started with cgroups disabled: it shares its caller's
     wanted = bundle.get(str, "linux", "cgroupsPath")
     if wanted.count(":") == 2:

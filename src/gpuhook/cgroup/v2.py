@@ -55,13 +55,12 @@ def _wrap(
 ) -> None:
     table = bpf.prog_array([program for _, program in originals])
     bpffs = linux.fsmount("bpf", {"mode": "500"})
-    folder = f"/proc/self/fd/{bpffs}"
-    for preloaded in os.listdir(folder):  # some kernels add listings of the host's programs
-        os.unlink(preloaded, dir_fd=bpffs)
-    bpf.obj_pin(table, f"{folder}/filter")
-    linux.mount_setattr(bpffs, linux.MOUNT_ATTR_RDONLY)
+    bpf.obj_pin(table, f"/proc/self/fd/{bpffs}/filter")
+    cover = container.new_tmpfs()  # some kernels list the host's programs in every bpffs
     with container:
-        container.hold(bpffs)
+        for mount in (bpffs, cover):
+            container.hold(mount)
+            linux.mount_setattr(mount, linux.MOUNT_ATTR_RDONLY)
     for slot, (cgroup, original) in enumerate(originals):
         wrapper = bpf.prog_load(_instructions(numbers, table, slot), name)
         bpf.prog_attach(cgroup, wrapper, replace=original)

@@ -1,0 +1,61 @@
+/* Runs inside test containers, and reports what the kernel and the loader say. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <link.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+static int open_errno(const char *path, int flags) {
+    int fd = open(path, flags | O_NONBLOCK | O_NOCTTY);
+    return fd < 0 ? errno : close(fd);
+}
+
+/* Until `stop` exists, count how often each path is denied. */
+static void hammer(const char *stop, int count, char **paths) {
+    long rounds = 0, denied[count];
+    memset(denied, 0, sizeof denied);
+    for (; access(stop, F_OK) != 0; rounds++, usleep(1000))
+        for (int i = 0; i < count; i++)
+            denied[i] += open_errno(paths[i], O_RDWR) == EPERM;
+    printf("%ld", rounds);
+    for (int i = 0; i < count; i++)
+        printf(" %ld", denied[i]);
+    puts("");
+}
+
+int main(int argc, char **argv) {
+    const char *command = argv[1];
+    if (!strcmp(command, "hammer")) {
+        hammer(argv[2], argc - 3, argv + 3);
+        return 0;
+    }
+    if (!strcmp(command, "call")) { /* a loader's first function, which loads its drivers */
+        void *library = dlopen(argv[2], RTLD_NOW);
+        unsigned count;
+        int (*function)(void *, void *, void *) = library ? dlsym(library, argv[3]) : NULL;
+        if (!function)
+            return puts(dlerror()), 1;
+        if (argv[3][0] == 'v')
+            function(NULL, &count, NULL);
+        else
+            function(NULL, NULL, &count);
+        return 0;
+    }
+    for (int i = 2; i < argc; i++) {
+        if (!strcmp(command, "open")) {
+            printf("%d\n", open_errno(argv[i], O_RDWR));
+        } else if (!strcmp(command, "access")) { /* F_OK, R_OK, W_OK and both */
+            for (int mode = 0; mode <= 6; mode += 2)
+                printf("%d", access(argv[i], mode) == 0);
+            puts("");
+        } else {
+            struct link_map *map;
+            void *library = dlopen(argv[i], RTLD_NOW);
+            puts(library && !dlinfo(library, RTLD_DI_LINKMAP, &map) ? map->l_name : "missing");
+        }
+    }
+    return 0;
+}

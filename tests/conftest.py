@@ -1,0 +1,92 @@
+"""Tests on this machine. They run in a private mount namespace, and change nothing outside it."""
+
+import os
+import shutil
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from fixtures import image, make, nvml, nvml_library  # noqa: F401
+from gpuhook import cgroup, linux
+from gpuhook.host import Host
+from gpuhook.sim import SimulatedHost, namespace
+from gpuhook.store import Store
+from harness import MINORS, run
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def scratch():
+    if os.geteuid():
+        pytest.skip("real containers need root")
+    for program in ("runc", "busybox", "gcc"):
+        if not shutil.which(program):
+            pytest.skip(f"{program} is not installed")
+    folder = Path(tempfile.mkdtemp(prefix="gpuhook-tests-"))
+    namespace.enter_private(folder)
+    yield folder
+    linux.libc("umount2", os.fsencode(folder), namespace.MNT_DETACH)
+    folder.rmdir()
+
+
+@pytest.fixture
+def bare_host(scratch):
+    """A simulated host with no GPU yet, at the real paths."""
+    root = Path(tempfile.mkdtemp(dir=scratch))
+    root.chmod(0o755)
+    simulated = SimulatedHost(root)
+    with namespace.active(simulated):
+        yield simulated
+    shutil.rmtree(root)
+
+
+@pytest.fixture
+def host(bare_host):
+    return bare_host.with_nvidia(MINORS)
+
+
+@pytest.fixture
+def runtime(request, scratch):
+    """runc on cgroup v2, unless a test asks for others, such as "crun-v1"."""
+    name, version = getattr(request, "param", "runc-v2").split("-")
+    if not shutil.which(name):
+        pytest.skip(f"{name} is not installed")
+    with ExitStack() as stack:
+        if version == "v2" and not cgroup.is_unified():
+            if name == "crun":
+                pytest.skip("crun needs the controllers that v1 holds here; the guest runs it")
+            stack.enter_context(namespace.mounted("cgroup2", cgroup.MOUNT, "cgroup2"))
+        elif version == "v1":
+            if cgroup.is_unified():
+                pytest.skip("this machine has no cgroup v1; the guest runs it")
+            if name == "crun" and os.path.ismount(unified := f"{cgroup.MOUNT}/unified"):
+                run("umount", unified)  # crun refuses a hybrid host
+                stack.callback(namespace.mount, "cgroup2", unified, "cgroup2")
+        yield [name]
+
+
+@pytest.fixture
+def paper(tmp_path):
+    """A simulated host that is only read, for tests that need no container and no root."""
+    return SimulatedHost(tmp_path.resolve() / "host").with_nvidia(MINORS)
+
+
+@pytest.fixture
+def plan_for(paper):
+    from gpuhook import planner, policy, request
+    from gpuhook.bundle import Bundle
+    from gpuhook.sim import containers
+
+    def plan_for(*markers, env=(), config=None):
+        host = Host(Store(str(paper.path("/run/gpuhook"))), prefix=str(paper.root))
+        bundle = Bundle("/config.json", config or containers.config([], list(env), list(markers)))
+        return planner.build(bundle, policy.decide(bundle, request.read(bundle), host), host)
+
+    return plan_for

@@ -1,0 +1,150 @@
+"""Run the tests in this folder inside QEMU guests: systemd, SELinux, sysctls, the RPM, a kubelet.
+
+usage: boot.py [v2|v1|selinux|cluster ...] [-- ARGUMENTS OF PYTEST]
+
+GPUHOOK_CRIO=/path/to/crio (with pinns beside it) adds CRI-O to the cluster tests.
+"""
+
+import hashlib
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+PROJECT = HERE.parents[1]
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser() / "gpuhook"
+DEADLINE_SECONDS = 2400
+V1 = "systemd.unified_cgroup_hierarchy=0 systemd.legacy_systemd_cgroup_controller=1"
+HARDENED = "sysctl.net.core.bpf_jit_harden=2 sysctl.kernel.kptr_restrict=2"
+# Name: kernel, its arguments, and the tests.
+GUESTS = {
+    "v2": ("6.12", f"selinux=0 {HARDENED}", "test_lasting.py test_engines.py"),
+    "cluster": ("6.12", "selinux=0", "test_cluster.py test_package.py"),
+    "v1": ("6.1", f"selinux=0 {V1} SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1", "test_lasting.py"),
+    "selinux": ("6.12", f"security=selinux enforcing=1 {HARDENED}", "test_selinux.py"),
+}
+RUN = """set -e
+stty -F /dev/ttyS1 -onlcr
+rpm --install --nodeps /payload/dist/gpuhook-[0-9]*-1.*.rpm 2>/dev/null
+if [ -e /sys/fs/selinux/enforce ]; then restorecon -R /usr/lib64 /usr/libexec /etc/gpuhook; fi
+mkdir /opt/lib && cp -a /usr/lib64/gpuhook/*/gpuhook /opt/lib/
+export PYTHONPATH=/opt/lib:/payload/tests GPUHOOK_BIN=/usr/bin HOME=/root
+cd /payload/tests/guest
+"""
+# In the guest's tree, at this machine's speed: the package, and a later release to upgrade to.
+BUILD_RPMS = """set -e
+mount -t overlay overlay -o lowerdir=root,upperdir=rpm/upper,workdir=rpm/work rpm/root
+mount --rbind /dev rpm/root/dev
+mount -t proc proc rpm/root/proc
+cp /etc/hosts /etc/resolv.conf rpm/root/etc/
+cp -L /etc/ssl/certs/ca-certificates.crt rpm/root/etc/ssl/certs/ || true
+mkdir -p rpm/root/project
+(cd rpm/root/project && rm -rf -- *)
+tar -C "$0" -c --exclude=./.\\* --exclude=./dist --exclude=__pycache__ . | tar -C rpm/root/project -x
+chroot rpm/root sh -c 'cd project && scripts/rpm && scripts/rpm --define "gpuhook_release 2"' >rpm/log 2>&1 ||
+    { cat rpm/log; exit 1; }
+cp -r rpm/root/project/dist "$1"
+"""
+
+
+def image():
+    inputs = [HERE / "build-image", PROJECT / "packaging/gpuhook.cil"]
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in inputs)).hexdigest()[:12]
+    folder = CACHE / f"guest-{digest}"
+    if not (folder / "complete").exists():
+        print("Building the guest", flush=True)
+        for stale in CACHE.glob("guest-*"):
+            shutil.rmtree(stale)
+        for name in ("upper", "work", "root"):
+            (folder / "rpm" / name).mkdir(parents=True)
+        subprocess.run(["unshare", "--mount", inputs[0], folder, inputs[1]], check=True)
+        (folder / "complete").touch()
+    return folder
+
+
+def gather_payload(folder, payload):
+    subprocess.run(["unshare", "--mount", "sh", "-c", BUILD_RPMS, PROJECT, payload], cwd=folder, check=True)
+    for name in ("tests", "benchmarks"):
+        shutil.copytree(PROJECT / name, payload / name, ignore=shutil.ignore_patterns("__pycache__"))
+    (payload / "tests/conftest.py").unlink()  # the guest's own takes its place
+    (payload / "bin").mkdir()
+    kubelet = CACHE / "kubernetes/bin/kubelet"
+    if not kubelet.exists() and shutil.which("micromamba"):
+        create = ["micromamba", "create", "-qy", "-p", kubelet.parents[1], "-c", "conda-forge"]
+        subprocess.run([*create, "kubernetes-node=1.34"], check=True, stdout=subprocess.DEVNULL)
+    programs = [kubelet] if kubelet.exists() else []
+    if crio := os.environ.get("GPUHOOK_CRIO"):
+        programs += [Path(crio), Path(crio).with_name("pinns")]
+    for program in programs:
+        shutil.copy(program, payload / "bin")
+
+
+def boot(name, folder, disk, cores):
+    """Relay what the guest prints, and return its script's exit status."""
+    kernel, arguments, _ = GUESTS[name]
+    vmlinuz = max((folder / "root/boot").glob(f"vmlinuz-{kernel}.*"))
+    console = CACHE / f"console-{name}.log"
+    # No modprobe for each open() of a node that has no driver.
+    common = "root=/dev/vda rw console=ttyS0 quiet mitigations=off sysctl.kernel.modprobe=/bin/false"
+    command = [
+        *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-smp", str(cores), "-m", "4096"),
+        *("-nodefaults", "-display", "none", "-nic", "none", "-no-reboot", "-snapshot"),
+        *("-kernel", vmlinuz, "-initrd", str(vmlinuz).replace("vmlinuz", "initrd.img")),
+        *("-append", f"{common} {arguments}", "-device", "virtio-rng-pci"),
+        *("-drive", f"file={folder}/root.img,format=raw,if=virtio"),
+        *("-drive", f"file={disk},format=raw,if=virtio"),
+        *("-serial", f"file:{console}", "-serial", "stdio"),
+    ]
+    began = time.monotonic()
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True, errors="replace") as qemu:
+        watchdog = threading.Timer(DEADLINE_SECONDS, qemu.kill)
+        watchdog.start()
+        try:
+            for line in qemu.stdout:
+                if line.startswith("@exit "):
+                    print(f"[{name}] took {time.monotonic() - began:.0f} s", flush=True)
+                    return int(line.split()[1])
+                print(f"[{name}] {line.rstrip()}", flush=True)
+        finally:
+            watchdog.cancel()
+            qemu.kill()
+    print(f"[{name}] ended without a result; see {console}")
+    return 1
+
+
+def run_scripts(scripts, extras=()):
+    """Boot a guest for each name in `scripts`, and run that shell script in it."""
+    folder = image()
+    with tempfile.TemporaryDirectory(dir=CACHE) as work:
+        payload = Path(work, "payload")
+        payload.mkdir()
+        gather_payload(folder, payload)
+        for extra in extras:
+            shutil.copytree(extra, payload / "extra", symlinks=True)
+        for name, script in scripts.items():
+            (payload / "run").write_text(RUN + script + "\n")
+            subprocess.run(["mke2fs", "-q", "-t", "ext4", "-d", payload, f"{work}/{name}.img", "2G"], check=True, stdout=subprocess.DEVNULL)
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            cores = {name: 2 if name == "cluster" else 1 for name in scripts}  # the CPU manager needs two
+            return max(pool.map(lambda n: boot(n, folder, f"{work}/{n}.img", cores[n]), scripts))
+
+
+def main():
+    words = sys.argv[1:] + ["--"]
+    names, options = words[: words.index("--")], words[words.index("--") + 1 : -1]
+    if os.uname().machine != "x86_64" or not shutil.which("mmdebstrap"):
+        print("Skipped: the guest is built with Debian's mmdebstrap, on x86-64.")
+        return 0
+    pytest = f"python3 -m pytest -v -ra --tb=short --color=no {shlex.join(options)}"
+    return run_scripts({name: f"{pytest} {GUESTS[name][2]}" for name in names or GUESTS})
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,288 @@
+"""Real containers for tests. Each runs a shell that the test talks to."""
+
+import errno
+import itertools
+import json
+import os
+import shlex
+import shutil
+import stat
+import subprocess
+import sys
+from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
+
+from gpuhook import sim
+from gpuhook.installation import SYSTEM_PATH
+from gpuhook.sim import containers, namespace
+from gpuhook.vendors.nvidia.driver import MULTIARCH
+
+TESTS = Path(__file__).parent
+PROJECT = TESTS.parent
+BIN = Path(os.environ.get("GPUHOOK_BIN", Path(sys.executable).parent))
+SHIM = str(BIN / "gpuhook-runc")
+HOOK = str(BIN / "gpuhook-hook")
+MINORS = [2, 3, 0, 1]  # index is not minor
+DRIVER = sim.OPERATOR_ROOT
+LIBS = f"{DRIVER}/usr/lib/{MULTIARCH}"
+ALLOW_ALL = [{"allow": True, "access": "rwm"}]
+USER_MAP = [{"containerID": 0, "hostID": 1000000, "size": 65536}]
+_numbers = itertools.count()
+
+
+def run(*command, check=True, timeout=120, **options):
+    words = [str(word) for word in command]
+    options.setdefault("input", None if "stdin" in options else "")
+    result = subprocess.run(words, capture_output=True, text=True, timeout=timeout, **options)
+    assert not (check and result.returncode), f"{words}: {result.stdout}{result.stderr}"
+    return result
+
+
+def gpuhook(*words, **options):
+    return run(BIN / "gpuhook", *words, **options)
+
+
+@cache
+def _hook_config(stage):
+    return gpuhook("hook-config", "--stage", stage).stdout
+
+
+def hook_entry(stage="createRuntime"):
+    return json.loads(_hook_config(stage))["hook"]
+
+
+def log():
+    path = Path("/var/log/gpuhook.log")
+    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+
+def notes():
+    return "\n".join(log()[-1]["notes"])
+
+
+def compile_c(source, output, *flags):
+    run("gcc", "-o", output, source, *flags, "-ldl")
+    return Path(output)
+
+
+def build_image(rootfs):
+    """A Debian-style image: this machine's glibc and ldconfig, busybox and the probe."""
+    for folder in ("usr/bin", "usr/sbin", "usr/lib", "usr/lib64", "usr/local/bin", "etc", "tmp", "run", "var", "probe"):
+        (rootfs / folder).mkdir(parents=True)
+    for name in ("bin", "sbin", "lib", "lib64"):
+        (rootfs / name).symlink_to(f"usr/{name}")
+    (rootfs / "var/run").symlink_to("/run")
+    (rootfs / "tmp").chmod(0o1777)
+    probe = compile_c(TESTS / "c/probe.c", rootfs.parent / "probe")
+    containers.copy_program(probe, rootfs, "/usr/bin/probe")
+    containers.copy_program(shutil.which("busybox"), rootfs, "/usr/bin/busybox")
+    ldconfig = shutil.which("ldconfig.real", path=SYSTEM_PATH) or shutil.which("ldconfig", path=SYSTEM_PATH)
+    containers.copy_program(ldconfig, rootfs, "/usr/sbin/ldconfig")
+    for applet in set(run("busybox", "--list").stdout.split()) - {"busybox"}:
+        (rootfs / "usr/bin" / applet).symlink_to("busybox")
+    (rootfs / "etc/ld.so.conf.d").mkdir()
+    (rootfs / "etc/ld.so.conf").write_text("include /etc/ld.so.conf.d/*.conf\n")
+    (rootfs / "etc/ld.so.conf.d/libc.conf").write_text("/usr/local/lib\n")
+    (rootfs / "etc/passwd").write_text("root:x:0:0::/:/bin/sh\n")
+    run(ldconfig, "-r", rootfs)
+    return rootfs
+
+
+def put(rootfs, path, content):
+    file = rootfs / path.lstrip("/")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_bytes(content.encode() if isinstance(content, str) else content)
+    return file
+
+
+def volume(source, destination, *options):
+    return {"destination": destination, "type": "bind", "source": str(source), "options": ["rbind", *options]}
+
+
+def snapshot(folder):
+    """All that could show that someone wrote below `folder`."""
+    return {str(p): (p.lstat().st_mode, p.lstat().st_ctime_ns) for p in [folder, *folder.rglob("*")]}
+
+
+class Refused(AssertionError):
+    pass
+
+
+class Container:
+    """Made in two steps, so that a test can change `config` and `rootfs` before `start`."""
+
+    def __init__(self, scratch, image, runtime, markers=(), env=(), stage="createRuntime"):
+        self.id = f"gpuhook-test-{os.getpid()}-{next(_numbers)}"
+        self.runtime = list(runtime)
+        self.bundle = scratch / self.id
+        self.rootfs = self.bundle / "rootfs"
+        self.cleanup = ExitStack()
+        self.shell = None
+        for name in ("rootfs", "upper", "work"):
+            (self.bundle / name).mkdir(parents=True)
+        self.cleanup.callback(shutil.rmtree, self.bundle)
+        layers = f"lowerdir={image},upperdir={self.bundle}/upper,workdir={self.bundle}/work"
+        self.cleanup.enter_context(namespace.mounted("overlay", self.rootfs, "overlay", layers))
+        self.config = containers.config(["/bin/sh"], list(env), list(markers))
+        self.config["hooks"] = {stage: [hook_entry(stage)]} if stage else {}
+        self.config["linux"]["cgroupsPath"] = f"/{self.id}"
+        if "--systemd-cgroup" in self.runtime:
+            self.config["linux"]["cgroupsPath"] = f"system.slice:test:{self.id}"
+
+    def with_capabilities(self, *names):
+        sets = ("bounding", "effective", "permitted")
+        self.config["process"]["capabilities"] = {kind: [f"CAP_{n}" for n in names] for kind in sets}
+        return self
+
+    def privileged(self):
+        self.config["linux"]["resources"]["devices"] = list(ALLOW_ALL)
+        self.config["linux"]["maskedPaths"] = []
+        return self.with_capabilities("SYS_ADMIN")
+
+    def restricted(self):
+        self.config["process"]["user"] = {"uid": 1000, "gid": 1000}
+        self.config["process"]["noNewPrivileges"] = True
+        self.config["root"]["readonly"] = True
+        return self
+
+    def in_user_namespace(self):
+        self.config["linux"]["namespaces"].append({"type": "user"})
+        self.config["linux"] |= {"uidMappings": USER_MAP, "gidMappings": USER_MAP}
+        return self.owned_by(USER_MAP[0]["hostID"])
+
+    def owned_by(self, uid):
+        for path in [self.rootfs, *self.rootfs.rglob("*")]:
+            if path.is_dir() and not path.is_symlink():
+                os.chown(path, uid, uid)
+        return self
+
+    def with_mount(self, mount):
+        self.config["mounts"].append(mount)
+        return self
+
+    def with_device(self, path, major, minor, access="rw", **fields):
+        numbers = {"type": "c", "major": major, "minor": minor}
+        self.config["linux"].setdefault("devices", []).append({"path": path, "uid": 0, "gid": 0} | numbers | fields)
+        if access:
+            self.config["linux"]["resources"]["devices"].append({"allow": True, "access": access} | numbers)
+        return self
+
+    def call(self, *words, **options):
+        return run(*self.runtime, *words, **options)
+
+    def write_config(self):
+        (self.bundle / "config.json").write_text(json.dumps(self.config))
+        return self
+
+    def start(self, **options):
+        self.write_config()
+        self.cleanup.callback(self.delete)
+        self.shell = subprocess.Popen(
+            [*self.runtime, "create", "--bundle", self.bundle, self.id],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            **options,
+        )
+        if self.shell.wait(120):
+            self.delete_only()
+            raise Refused(self.shell.stdout.read())
+        self.call("start", self.id)
+        self.sh("true")
+        return self
+
+    def refusal(self):
+        """The reason that gpuhook logs for refusing this container."""
+        try:
+            self.start()
+        except Refused as error:
+            assert "Traceback" not in str(error)
+            assert log() and log()[-1]["event"] == "refused", str(error)
+            return log()[-1]["reason"]
+        raise AssertionError("the container started")
+
+    def sh(self, script, check=True):
+        self.shell.stdin.write(f"{{ {script}\n}} </dev/null 2>&1; echo \"\n@done $?\"\n")
+        self.shell.stdin.flush()
+        lines = []
+        while not (line := self.shell.stdout.readline()).startswith("@done"):
+            assert line, f"the container ended: {lines}"
+            lines.append(line)
+        output = "".join(lines).strip()
+        assert not check or line.split()[1] == "0", f"{script}: {output}"
+        return output
+
+    def exists(self, path):
+        return self.sh(f"test -e {shlex.quote(path)} && echo yes", check=False) == "yes"
+
+    def node(self, major, minor, kind=stat.S_IFCHR):
+        """A node that the image brought, as a tenant could."""
+        path = f"/probe/{kind}-{major}-{minor}"
+        if not (self.rootfs / path[1:]).exists():
+            os.mknod(self.rootfs / path[1:], kind, os.makedev(major, minor))
+            (self.rootfs / path[1:]).chmod(0o666)
+        return path
+
+    def opens(self, *devices, by_exec=False):
+        """Whether the kernel lets each path, or (major, minor), be opened."""
+        paths = [d if isinstance(d, str) else self.node(*d) for d in devices]
+        if by_exec:
+            output = self.call("exec", self.id, "probe", "open", *paths).stdout
+        else:
+            output = self.sh(shlex.join(["probe", "open", *paths]))
+        return verdicts(output)
+
+    def minors(self, count=8):
+        """The minors of the NVIDIA GPUs that it can open."""
+        verdicts = self.opens(*[(195, minor) for minor in range(count)])
+        return [minor for minor, allowed in enumerate(verdicts) if allowed]
+
+    def dlopen(self, name):
+        return self.sh(f"probe dlopen {name}").splitlines()[-1]
+
+    def state(self):
+        return json.loads(self.call("state", self.id).stdout)
+
+    def update(self, resources):
+        self.call("update", "--resources", "-", self.id, input=json.dumps(resources))
+
+    def delete_only(self):
+        self.call("delete", "--force", self.id, check=False)
+
+    def delete(self):
+        self.delete_only()
+        self.shell.stdin.close()
+        self.shell.stdout.close()
+
+
+def verdicts(output):
+    """ENXIO: allowed, and no driver behind the node. EPERM: denied by the device cgroup."""
+    numbers = [int(word) for word in output.split()]
+    assert set(numbers) <= {0, errno.ENXIO, errno.ENODEV, errno.EPERM}, [os.strerror(n) for n in numbers]
+    return [number != errno.EPERM for number in numbers]
+
+
+class Nvml:
+    """Installs the stand-in library on a simulated host, and sets what it answers."""
+
+    def __init__(self, host, library, libs=LIBS):
+        self.host = host
+        host.write(f"{libs}/libnvidia-ml.so.{sim.VERSION}", library.read_bytes(), 0o755)
+        self.set("cuda", 12040)
+        for index in range(len(host.minors)):
+            self.set(f"{sim.address(index)}/uuid", sim.uuid(index))
+            self.set(f"{sim.address(index)}/brand", 2)
+
+    def set(self, name, value):
+        self.host.write(f"/run/nvml/{name}", str(value))
+
+    def add_mig(self, index, place, gi, uuid):
+        self.host.add_mig_device(index, gi)
+        for name, value in {"uuid": uuid, "gi": gi, "ci": 0}.items():
+            self.set(f"{sim.address(index)}/mig{place}/{name}", value)
+
+    def calls(self):
+        path = self.host.path("/run/nvml/calls")
+        return path.read_text().splitlines() if path.exists() else []

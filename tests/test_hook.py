@@ -1,0 +1,267 @@
+"""The main job, judged by the kernel and the loader."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+from gpuhook import sim
+from gpuhook.sim import namespace
+from harness import DRIVER, HOOK, LIBS, TESTS, hook_entry, log, notes, run, volume
+
+everywhere = pytest.mark.parametrize("runtime", ["runc-v1", "runc-v2", "crun-v1", "crun-v2"], indirect=True)
+EXPECTED = json.loads((TESTS / "bundles/expected.json").read_text())
+
+
+@everywhere
+@pytest.mark.parametrize("stage", ["createRuntime", "prestart", "createContainer"])
+def test_a_marker_opens_only_its_gpu(make, stage):
+    container = make("0", stage=stage)
+    container.config["linux"]["namespaces"].append({"type": "cgroup"})
+    container.start()
+    assert container.minors() == [2]
+    nodes = ["/dev/nvidia-uvm", "/dev/nvidia-uvm-tools", "/dev/nvidia2", "/dev/nvidiactl"]
+    assert container.sh("ls -1 /dev/nvidia*").split() == nodes
+    assert container.opens(*nodes, "/dev/null", (195, 254)) == [True] * 5 + [False]
+    assert container.sh(f"probe access {' '.join(nodes)}").split() == ["1111"] * 4
+    assert container.dlopen("libcuda.so.1") == "/usr/lib/gpuhook/lib/libcuda.so.1"
+    assert container.sh("nvidia-smi") == "simulated GPU at /dev/nvidia2"
+
+
+@everywhere
+def test_a_node_that_the_container_makes_opens_no_other_gpu(make):
+    container = make("0").with_capabilities("MKNOD").start()
+    container.sh("mknod /dev/mine c 195 2 && mknod /dev/theirs c 195 0 && mknod /dev/blk b 195 2")
+    assert container.opens("/dev/mine", "/dev/theirs", "/dev/blk") == [True, False, False]
+
+
+@everywhere
+def test_a_restricted_container_opens_gdrdrv(make):
+    container = make("1", env=["NVIDIA_GDRCOPY=enabled"]).restricted().start(umask=0o077)
+    assert container.opens("/dev/gdrdrv", "/dev/nvidia3") == [True, True]
+    assert container.dlopen("libnvidia-ml.so.1").startswith("/usr/lib/gpuhook/")
+    assert "nvidia3" in container.sh("nvidia-smi")
+
+
+@everywhere
+def test_a_grant_survives_update_pause_and_exec(make):
+    container = make("0").start()
+    container.update({})
+    container.call("pause", container.id)
+    container.call("resume", container.id)
+    assert container.opens((195, 2), (195, 0), by_exec=True) == [True, False]
+
+
+@everywhere
+def test_a_container_with_its_own_user_namespace(make):
+    container = make("0", env=["NVIDIA_GDRCOPY=enabled"]).in_user_namespace().start()
+    assert container.opens("/dev/nvidia2", "/dev/gdrdrv", (195, 0)) == [True, True, False]
+    assert container.dlopen("libcuda.so.1").startswith("/usr/lib/gpuhook/")
+    assert container.sh("stat -c %u /etc/ld.so.cache") == "0"
+
+
+def test_create_container_names_create_runtime_for_user_namespaces(make):
+    for unreadable in (False, True):
+        container = make("0", stage="createContainer").in_user_namespace().write_config()
+        (container.bundle / "config.json").chmod(0o600 if unreadable else 0o644)
+        if run("setpriv", "--reuid=1", "--clear-groups", *hook_entry()["args"][:-1], "-h", check=False).returncode:
+            pytest.skip("only root can run this installation")
+        with pytest.raises(AssertionError, match="createRuntime"):
+            container.start()
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_bundles_of_real_engines(name, make, host):
+    host.remove("/proc/driver/nvidia/gpus")
+    host.minors.clear()
+    for minor in range(8):
+        host.add_gpu(minor)
+    container = make()
+    config = json.loads((TESTS / "bundles" / name / "config.json").read_text())
+    adapt_to_this_machine(config, container)
+    container.start()
+    assert container.minors() == EXPECTED[name]["gpus"]
+    assert container.exists("/dev/gdrdrv") == EXPECTED[name]["gdrdrv"]
+    assert (container.dlopen("libcuda.so.1") != "missing") == bool(EXPECTED[name]["gpus"])
+    if name == "crio-envvar-one-gpu":
+        assert "DEVICE_LIST_STRATEGY" in log()[-1]["reason"]
+        assert log()[-1]["pod"].startswith("default/")
+
+
+def adapt_to_this_machine(config, container):
+    """Replace what belonged to the pod's own node; keep all that bears on GPUs."""
+    linux, process = config["linux"], config["process"]
+    config["root"]["path"], config["hooks"] = "rootfs", container.config["hooks"]
+    process["args"], process["terminal"] = ["/bin/sh"], False
+    for key in ("oomScoreAdj", "rlimits", "apparmorProfile"):
+        process.pop(key, None)
+    for key in ("sysctl", "seccomp"):
+        linux.pop(key, None)
+    for kind, names in process.get("capabilities", {}).items():
+        process["capabilities"][kind] = [name for name in names if name != "CAP_SYS_RESOURCE"]
+    linux["cgroupsPath"] = container.config["linux"]["cgroupsPath"]
+    linux["resources"] = {"devices": linux["resources"]["devices"]}
+    linux["namespaces"] = [{"type": entry["type"]} for entry in linux["namespaces"]]
+    config["mounts"] = [m for m in config["mounts"] if not m["source"].startswith(("/run", "/var"))]
+    container.config = config
+    if linux.get("uidMappings"):
+        container.owned_by(linux["uidMappings"][0]["hostID"])
+        if linux.get("devices"):  # runc binds the host's nodes, so the host must have them
+            dev = container.bundle / "dev"
+            run("cp", "-ax", "/dev", dev)
+            for node in linux["devices"]:
+                run("mknod", dev / node["path"][5:], "c", node["major"], node["minor"], check=False)
+            container.cleanup.enter_context(namespace.mounted(dev, "/dev"))
+
+
+def test_env_counts_only_for_a_privileged_container(make):
+    env = ["NVIDIA_VISIBLE_DEVICES=1"]
+    assert make(env=env).with_capabilities("SYS_ADMIN").start().minors() == []
+    assert "CAP_SYS_ADMIN" in log()[-1]["reason"]
+    assert make(env=env).privileged().start().sh("ls /dev/nvidia[0-9]") == "/dev/nvidia3"
+
+
+def test_the_single_tenant_profile_trusts_env(make, host):
+    profile = (TESTS.parent / "config/single-tenant.toml").read_text()
+    host.write("/etc/gpuhook/conf.d/50-single-tenant.toml", profile)
+    assert make(env=["NVIDIA_VISIBLE_DEVICES=1,2"]).start().minors() == [0, 3]
+
+
+def test_a_node_merely_named_like_a_gpu_gains_nothing(make):
+    container = make().with_device("/dev/nvidia0", 10, 229).start()
+    assert container.minors() == []
+    assert container.dlopen("libcuda.so.1") == "missing"
+
+
+def test_a_wrong_node_in_the_way_is_replaced(make):
+    container = make("0").with_device("/dev/nvidia2", 10, 229).start()
+    assert container.sh("stat -c %t:%T /dev/nvidia2") == "c3:2"
+
+
+def test_numbers_are_read_afresh_at_each_start(make, host):
+    old = host.majors["nvidia-uvm"]
+    make("0").start()
+    host.majors["nvidia-uvm"] = 400
+    host.publish_majors()
+    container = make("0").start()
+    assert container.sh("stat -c %t /dev/nvidia-uvm") == f"{400:x}"
+    assert container.opens((400, 0), (old, 0)) == [True, False]
+
+
+def test_uvm_is_loaded_where_possible(make, host):
+    loaded = host.write("/run/devices-with-uvm", host.path("/proc/devices").read_text())
+    del host.majors["nvidia-uvm"]
+    host.publish_majors()
+    with namespace.mounted("tmpfs", "/usr/local/sbin", "tmpfs"):
+        modprobe = "/usr/local/sbin/modprobe"
+        run("install", host.write("/run/m", "#!/bin/sh\necho no such module >&2; exit 1"), modprobe)
+        assert "modprobe failed (no such module)" in make("0").refusal()
+        assert make("0", env=["NVIDIA_DRIVER_CAPABILITIES=utility"]).start().minors() == [2]
+        run("install", host.write("/run/m", f"#!/bin/sh\ncat {loaded} >/proc/devices"), modprobe)
+        assert make("0").start().opens("/dev/nvidia-uvm") == [True]
+
+
+@everywhere
+def test_a_refusal_is_logged_since_crun_drops_stderr(make):
+    reason = make("7").refusal()
+    assert "unknown GPU '7'" in reason and sim.uuid(3) in reason
+
+
+def test_a_grant_is_logged_as_one_line(make):
+    container = make("1")
+    container.config["annotations"] = {"io.kubernetes.pod.name": "a\nb\x1b[2J", "io.kubernetes.pod.namespace": "ml"}
+    container.start()
+    (entry,) = log()
+    assert (entry["event"], entry["container"], entry["source"]) == ("granted", container.id, "marker")
+    assert (entry["pod"], entry["gpus"]) == ("ml/a\nb\x1b[2J", [sim.uuid(1)])
+
+
+def test_debug_logs_the_plan_in_the_same_schema(make, host):
+    host.write("/etc/gpuhook/config.toml", "debug = true")
+    make("1").start()
+    granted, plan = log()
+    assert {"timestamp", "level", "event", "container", "pod"} <= granted.keys() & plan.keys()
+    assert len(plan["timestamp"]) == len(granted["timestamp"])
+    assert "lib/libcuda.so.1" in plan["links"]
+
+
+def test_the_log_is_bounded(make, host):
+    host.write("/var/log/gpuhook.log", "x" * (8 << 20))
+    make("0").start()
+    make("0").start()
+    assert len(log()) == 1 and host.path("/var/log/gpuhook.log.1").exists()
+
+
+def test_without_a_driver_only_real_requests_fail(make, host):
+    host.remove("/proc/driver/nvidia")
+    assert "driver is not loaded" in make("0").refusal()
+    assert not make(env=["NVIDIA_VISIBLE_DEVICES=all"]).privileged().start().exists("/dev/nvidiactl")
+    assert make().start().minors() == []
+
+
+@everywhere
+def test_applying_twice_equals_applying_once(make):
+    once, twice = make("0").start(), make("0")
+    twice.config["hooks"]["prestart"] = [hook_entry("prestart")]
+    twice.start()
+    for script in ("cut -d' ' -f5 /proc/self/mountinfo", "md5sum /etc/ld.so.cache", "ls -A /dev"):
+        assert once.sh(script) == twice.sh(script)
+    assert twice.minors() == [2]
+
+
+def test_a_spec_that_mounts_a_driver_gets_no_second_one(make):
+    name = f"libcuda.so.{sim.VERSION}"
+    container = make("0").with_mount(volume(f"{LIBS}/{name}", f"/usr/lib/{name}")).start()
+    assert container.minors() == [2]
+    assert not container.exists("/usr/lib/gpuhook") and "mounts a driver" in notes()
+
+
+def test_driver_files_are_read_only_even_for_root(make):
+    container = make("0").with_capabilities("DAC_OVERRIDE", "FOWNER").start()
+    for path in ("lib/libcuda.so.1", "bin/nvidia-smi", "new"):
+        assert "Read-only" in container.sh(f"touch /usr/lib/gpuhook/{path}", check=False)
+    assert container.sh("ls -A /dev/.gpuhook") == ""
+
+
+def test_unmounting_the_pin_loses_no_gpu_and_gains_none(make):
+    container = make("0").with_capabilities("SYS_ADMIN").start()
+    container.sh("umount /dev/.gpuhook && umount /dev/.gpuhook && sleep 0.3")
+    assert container.opens((195, 2), "/dev/null", (195, 0)) == [True, True, False]
+
+
+@pytest.mark.parametrize("runtime", ["runc-v1", "runc-v2"], indirect=True)
+def test_a_shared_ancestor_is_never_loosened(make):
+    outer = make().start()
+    inner = make("0")
+    inner.config["linux"]["cgroupsPath"] = f"/{outer.id}/inner"
+    assert "shared with others, denies device 195:2" in inner.refusal()
+    assert outer.minors() == []
+
+
+def test_a_vm_runtime_is_left_alone(make, host):
+    host.remove("/proc/driver/nvidia")
+    container = make("0").write_config()
+    for prefix in ([], ["unshare", "--mount"]):
+        with subprocess.Popen([*prefix, "sh", "-c", "echo; read x"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as vm:
+            vm.stdout.readline()
+            state = {"id": "kata", "pid": vm.pid, "bundle": str(container.bundle)}
+            run(HOOK, "createRuntime", input=json.dumps(state))
+        assert log()[-1]["event"] == "skipped"
+    assert os.listdir(container.bundle / "upper") == []
+
+
+@everywhere
+def test_no_mount_leaks_with_shared_propagation(make, scratch):
+    container = make("0")
+    container.config["linux"]["rootfsPropagation"] = "rshared"
+    shared = [scratch, container.rootfs, "/run"]
+    for path in shared:
+        run("mount", "--make-shared", path)
+        container.cleanup.callback(run, "mount", "--make-private", path)
+    before = run("findmnt", "-ln", "-o", "TARGET,SOURCE").stdout
+    container.start()
+    assert container.dlopen("libcuda.so.1") != "missing"
+    after = run("findmnt", "-ln", "-o", "TARGET,SOURCE").stdout
+    ours = ("lib/gpuhook", ".gpuhook", DRIVER)
+    assert [line for line in after.splitlines() if line not in before and any(w in line for w in ours)] == []
