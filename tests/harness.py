@@ -9,6 +9,7 @@ import shutil
 import stat
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
@@ -68,7 +69,18 @@ def compile_c(source, output, *flags):
 
 def build_image(rootfs):
     """A Debian-style image: this machine's glibc and ldconfig, busybox and the probe."""
-    for folder in ("usr/bin", "usr/sbin", "usr/lib", "usr/lib64", "usr/local/bin", "etc", "tmp", "run", "var", "probe"):
+    for folder in (
+        "usr/bin",
+        "usr/sbin",
+        "usr/lib",
+        "usr/lib64",
+        "usr/local/bin",
+        "etc",
+        "tmp",
+        "run",
+        "var",
+        "probe",
+    ):
         (rootfs / folder).mkdir(parents=True)
     for name in ("bin", "sbin", "lib", "lib64"):
         (rootfs / name).symlink_to(f"usr/{name}")
@@ -77,7 +89,9 @@ def build_image(rootfs):
     probe = compile_c(TESTS / "c/probe.c", rootfs.parent / "probe")
     containers.copy_program(probe, rootfs, "/usr/bin/probe")
     containers.copy_program(shutil.which("busybox"), rootfs, "/usr/bin/busybox")
-    ldconfig = shutil.which("ldconfig.real", path=SYSTEM_PATH) or shutil.which("ldconfig", path=SYSTEM_PATH)
+    ldconfig = shutil.which("ldconfig.real", path=SYSTEM_PATH) or shutil.which(
+        "ldconfig", path=SYSTEM_PATH
+    )
     containers.copy_program(ldconfig, rootfs, "/usr/sbin/ldconfig")
     for applet in set(run("busybox", "--list").stdout.split()) - {"busybox"}:
         (rootfs / "usr/bin" / applet).symlink_to("busybox")
@@ -97,12 +111,19 @@ def put(rootfs, path, content):
 
 
 def volume(source, destination, *options):
-    return {"destination": destination, "type": "bind", "source": str(source), "options": ["rbind", *options]}
+    return {
+        "destination": destination,
+        "type": "bind",
+        "source": str(source),
+        "options": ["rbind", *options],
+    }
 
 
 def snapshot(folder):
     """All that could show that someone wrote below `folder`."""
-    return {str(p): (p.lstat().st_mode, p.lstat().st_ctime_ns) for p in [folder, *folder.rglob("*")]}
+    return {
+        str(p): (p.lstat().st_mode, p.lstat().st_ctime_ns) for p in [folder, *folder.rglob("*")]
+    }
 
 
 class Refused(AssertionError):
@@ -132,7 +153,9 @@ class Container:
 
     def with_capabilities(self, *names):
         sets = ("bounding", "effective", "permitted")
-        self.config["process"]["capabilities"] = {kind: [f"CAP_{n}" for n in names] for kind in sets}
+        self.config["process"]["capabilities"] = {
+            kind: [f"CAP_{n}" for n in names] for kind in sets
+        }
         return self
 
     def privileged(self):
@@ -163,9 +186,13 @@ class Container:
 
     def with_device(self, path, major, minor, access="rw", **fields):
         numbers = {"type": "c", "major": major, "minor": minor}
-        self.config["linux"].setdefault("devices", []).append({"path": path, "uid": 0, "gid": 0} | numbers | fields)
+        self.config["linux"].setdefault("devices", []).append(
+            {"path": path, "uid": 0, "gid": 0} | numbers | fields
+        )
         if access:
-            self.config["linux"]["resources"]["devices"].append({"allow": True, "access": access} | numbers)
+            self.config["linux"]["resources"]["devices"].append(
+                {"allow": True, "access": access} | numbers
+            )
         return self
 
     def call(self, *words, **options):
@@ -204,7 +231,7 @@ class Container:
         raise AssertionError("the container started")
 
     def sh(self, script, check=True):
-        self.shell.stdin.write(f"{{ {script}\n}} </dev/null 2>&1; echo \"\n@done $?\"\n")
+        self.shell.stdin.write(f'{{ {script}\n}} </dev/null 2>&1; echo "\n@done $?"\n')
         self.shell.stdin.flush()
         lines = []
         while not (line := self.shell.stdout.readline()).startswith("@done"):
@@ -236,8 +263,8 @@ class Container:
 
     def minors(self, count=8):
         """The minors of the NVIDIA GPUs that it can open."""
-        verdicts = self.opens(*[(195, minor) for minor in range(count)])
-        return [minor for minor, allowed in enumerate(verdicts) if allowed]
+        paths = [self.node(195, minor) for minor in range(count)]
+        return open_minors(self.sh(shlex.join(["probe", "open", *paths])))
 
     def dlopen(self, name):
         return self.sh(f"probe dlopen {name}").splitlines()[-1]
@@ -260,7 +287,9 @@ class Container:
 def verdicts(output):
     """ENXIO: allowed, and no driver behind the node. EPERM: denied by the device cgroup."""
     numbers = [int(word) for word in output.split()]
-    assert set(numbers) <= {0, errno.ENXIO, errno.ENODEV, errno.EPERM}, [os.strerror(n) for n in numbers]
+    assert set(numbers) <= {0, errno.ENXIO, errno.ENODEV, errno.EPERM}, [
+        os.strerror(n) for n in numbers
+    ]
     return [number != errno.EPERM for number in numbers]
 
 
@@ -286,3 +315,16 @@ class Nvml:
     def calls(self):
         path = self.host.path("/run/nvml/calls")
         return path.read_text().splitlines() if path.exists() else []
+
+
+def open_minors(output):
+    """From what `probe open` printed for the nodes of minors 0, 1, 2 and so on."""
+    return [minor for minor, allowed in enumerate(verdicts(output)) if allowed]
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still waiting after {seconds} s"
+        time.sleep(seconds / 200)
+    return result

@@ -10,7 +10,9 @@ from gpuhook import sim
 from gpuhook.sim import namespace
 from harness import DRIVER, HOOK, LIBS, TESTS, hook_entry, log, notes, run, volume
 
-everywhere = pytest.mark.parametrize("runtime", ["runc-v1", "runc-v2", "crun-v1", "crun-v2"], indirect=True)
+everywhere = pytest.mark.parametrize(
+    "runtime", ["runc-v1", "runc-v2", "crun-v1", "crun-v2"], indirect=True
+)
 EXPECTED = json.loads((TESTS / "bundles/expected.json").read_text())
 
 
@@ -65,7 +67,9 @@ def test_create_container_names_create_runtime_for_user_namespaces(make):
     for unreadable in (False, True):
         container = make("0", stage="createContainer").in_user_namespace().write_config()
         (container.bundle / "config.json").chmod(0o600 if unreadable else 0o644)
-        if run("setpriv", "--reuid=1", "--clear-groups", *hook_entry()["args"][:-1], "-h", check=False).returncode:
+        if run(
+            "setpriv", "--reuid=1", "--clear-groups", *hook_entry()["args"][:-1], "-h", check=False
+        ).returncode:
             pytest.skip("only root can run this installation")
         with pytest.raises(AssertionError, match="createRuntime"):
             container.start()
@@ -170,10 +174,17 @@ def test_a_refusal_is_logged_since_crun_drops_stderr(make):
 
 def test_a_grant_is_logged_as_one_line(make):
     container = make("1")
-    container.config["annotations"] = {"io.kubernetes.pod.name": "a\nb\x1b[2J", "io.kubernetes.pod.namespace": "ml"}
+    container.config["annotations"] = {
+        "io.kubernetes.pod.name": "a\nb\x1b[2J",
+        "io.kubernetes.pod.namespace": "ml",
+    }
     container.start()
     (entry,) = log()
-    assert (entry["event"], entry["container"], entry["source"]) == ("granted", container.id, "marker")
+    assert (entry["event"], entry["container"], entry["source"]) == (
+        "granted",
+        container.id,
+        "marker",
+    )
     assert (entry["pod"], entry["gpus"]) == ("ml/a\nb\x1b[2J", [sim.uuid(1)])
 
 
@@ -196,7 +207,9 @@ def test_the_log_is_bounded(make, host):
 def test_without_a_driver_only_real_requests_fail(make, host):
     host.remove("/proc/driver/nvidia")
     assert "driver is not loaded" in make("0").refusal()
-    assert not make(env=["NVIDIA_VISIBLE_DEVICES=all"]).privileged().start().exists("/dev/nvidiactl")
+    assert (
+        not make(env=["NVIDIA_VISIBLE_DEVICES=all"]).privileged().start().exists("/dev/nvidiactl")
+    )
     assert make().start().minors() == []
 
 
@@ -243,7 +256,9 @@ def test_a_vm_runtime_is_left_alone(make, host):
     host.remove("/proc/driver/nvidia")
     container = make("0").write_config()
     for prefix in ([], ["unshare", "--mount"]):
-        with subprocess.Popen([*prefix, "sh", "-c", "echo; read x"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as vm:
+        with subprocess.Popen(
+            [*prefix, "sh", "-c", "echo; read x"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        ) as vm:
             vm.stdout.readline()
             state = {"id": "kata", "pid": vm.pid, "bundle": str(container.bundle)}
             run(HOOK, "createRuntime", input=json.dumps(state))
@@ -264,4 +279,6 @@ def test_no_mount_leaks_with_shared_propagation(make, scratch):
     assert container.dlopen("libcuda.so.1") != "missing"
     after = run("findmnt", "-ln", "-o", "TARGET,SOURCE").stdout
     ours = ("lib/gpuhook", ".gpuhook", DRIVER)
-    assert [line for line in after.splitlines() if line not in before and any(w in line for w in ours)] == []
+    assert [
+        line for line in after.splitlines() if line not in before and any(w in line for w in ours)
+    ] == []

@@ -83,7 +83,8 @@ class Store:
         if not self._prepare():
             return None
         try:
-            lock = os.open(f"{self.folder}/{name}.lock", os.O_CREAT | os.O_NOFOLLOW, 0o600)
+            flags = os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
+            lock = os.open(f"{self.folder}/{name}.lock", flags, 0o600)
         except OSError:
             return None
         deadline = time.monotonic() + LOCK_WAIT_SECONDS

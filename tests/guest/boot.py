@@ -70,9 +70,13 @@ def image():
 
 
 def gather_payload(folder, payload):
-    subprocess.run(["unshare", "--mount", "sh", "-c", BUILD_RPMS, PROJECT, payload], cwd=folder, check=True)
+    subprocess.run(
+        ["unshare", "--mount", "sh", "-c", BUILD_RPMS, PROJECT, payload], cwd=folder, check=True
+    )
     for name in ("tests", "benchmarks"):
-        shutil.copytree(PROJECT / name, payload / name, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(
+            PROJECT / name, payload / name, ignore=shutil.ignore_patterns("__pycache__")
+        )
     (payload / "tests/conftest.py").unlink()  # the guest's own takes its place
     (payload / "bin").mkdir()
     kubelet = CACHE / "kubernetes/bin/kubelet"
@@ -92,7 +96,9 @@ def boot(name, folder, disk, cores):
     vmlinuz = max((folder / "root/boot").glob(f"vmlinuz-{kernel}.*"))
     console = CACHE / f"console-{name}.log"
     # No modprobe for each open() of a node that has no driver.
-    common = "root=/dev/vda rw console=ttyS0 quiet mitigations=off sysctl.kernel.modprobe=/bin/false"
+    common = (
+        "root=/dev/vda rw console=ttyS0 quiet mitigations=off sysctl.kernel.modprobe=/bin/false"
+    )
     command = [
         *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-smp", str(cores), "-m", "4096"),
         *("-nodefaults", "-display", "none", "-nic", "none", "-no-reboot", "-snapshot"),
@@ -103,7 +109,9 @@ def boot(name, folder, disk, cores):
         *("-serial", f"file:{console}", "-serial", "stdio"),
     ]
     began = time.monotonic()
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True, errors="replace") as qemu:
+    with subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True, errors="replace"
+    ) as qemu:
         watchdog = threading.Timer(DEADLINE_SECONDS, qemu.kill)
         watchdog.start()
         try:
@@ -130,9 +138,15 @@ def run_scripts(scripts, extras=()):
             shutil.copytree(extra, payload / "extra", symlinks=True)
         for name, script in scripts.items():
             (payload / "run").write_text(RUN + script + "\n")
-            subprocess.run(["mke2fs", "-q", "-t", "ext4", "-d", payload, f"{work}/{name}.img", "2G"], check=True, stdout=subprocess.DEVNULL)
+            subprocess.run(
+                ["mke2fs", "-q", "-t", "ext4", "-d", payload, f"{work}/{name}.img", "2G"],
+                check=True,
+                stdout=subprocess.DEVNULL,
+            )
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            cores = {name: 2 if name == "cluster" else 1 for name in scripts}  # the CPU manager needs two
+            cores = {
+                name: 2 if name == "cluster" else 1 for name in scripts
+            }  # the CPU manager needs two
             return max(pool.map(lambda n: boot(n, folder, f"{work}/{n}.img", cores[n]), scripts))
 
 

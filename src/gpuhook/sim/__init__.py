@@ -125,7 +125,9 @@ class SimulatedHost:
             f"Device Minor: \t {minor}\nGPU Excluded:\t No\n",
         )
         for name in (f"card{index + 1}", f"renderD{128 + index}"):
-            self.path(f"/sys/bus/pci/devices/{address(index)}/drm/{name}").mkdir(parents=True, exist_ok=True)
+            self.path(f"/sys/bus/pci/devices/{address(index)}/drm/{name}").mkdir(
+                parents=True, exist_ok=True
+            )
 
     def add_mig_device(self, index: int, gi: int, ci: int = 0) -> None:
         minor = self.minors[index]

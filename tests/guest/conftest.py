@@ -1,0 +1,105 @@
+"""Tests inside the guest. The guest is thrown away, so these change it freely."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from fixtures import image, make, nvml, nvml_library  # noqa: F401
+from gpuhook.sim import SimulatedHost, namespace
+from harness import MINORS, run
+
+RUNTIMES = {
+    "runc": "/usr/sbin/runc",
+    "crun": "/usr/bin/crun",
+    "newer-runc": "/opt/newer/usr/sbin/runc",
+    "newer-crun": "/opt/newer/usr/bin/crun",
+}
+
+
+def pytest_report_header():
+    paths = [
+        *RUNTIMES.values(),
+        "systemctl",
+        "podman",
+        "containerd",
+        "/opt/newer/usr/bin/containerd",
+        "dockerd",
+    ]
+    banners = [
+        run("sh", "-c", f"{path} --version 2>&1 | head -n 1").stdout.strip() for path in paths
+    ]
+    return [run("uname", "-r").stdout.strip(), *banners]
+
+
+@pytest.fixture(scope="session")
+def scratch():
+    folder = Path("/mnt")
+    namespace.mount("tmpfs", folder, "tmpfs", data="mode=755")
+    for kind in ("proc", "sysfs"):  # a user namespace may mount these only while one is uncovered
+        (folder / kind).mkdir()
+        namespace.mount(kind, folder / kind, kind)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def host(scratch):
+    """Twelve GPUs, with the driver where the GPU Operator puts it."""
+    simulated = SimulatedHost(scratch / "host").with_nvidia([*MINORS, *range(4, 12)])
+    simulated.path("/run/nvml").mkdir()
+    covered = ("/proc/driver", "/proc/devices", "/sys/bus/pci/devices", "/run/nvidia", "/run/nvml")
+    for path in covered[3:]:
+        Path(path).mkdir()
+    with namespace.active(simulated, covered):
+        yield simulated
+
+
+@pytest.fixture(scope="session")
+def host_nodes(host):
+    """The host's own nodes, which gpuhook needs only for rootless engines."""
+    uvm = host.majors["nvidia-uvm"]
+    nodes = {f"nvidia{minor}": (195, minor) for minor in host.minors}
+    nodes |= {"nvidiactl": (195, 255), "nvidia-uvm": (uvm, 0), "nvidia-uvm-tools": (uvm, 1)}
+    for name, numbers in nodes.items():
+        run("mknod", "-m", "666", f"/dev/{name}", "c", *numbers)
+
+
+@pytest.fixture
+def runtime(request):
+    """Asked for as "crun/systemd" or "runc/cgroupfs"."""
+    name, driver = getattr(request, "param", "runc/systemd").split("/")
+    path = RUNTIMES[name]
+    if (
+        not shutil.which(path)
+        or subprocess.run([path, "--version"], capture_output=True).returncode
+    ):
+        pytest.skip(f"Debian testing's {name} does not run on Debian 13")
+    return [path, *["--systemd-cgroup"] * (driver == "systemd")]
+
+
+@pytest.fixture
+def settings():
+    path = Path("/etc/gpuhook/conf.d/test.toml")
+    yield path
+    path.unlink(missing_ok=True)
+
+
+@pytest.fixture(scope="session")
+def archive(image, scratch):
+    """The test image in podman's store as localhost/cuda:1, and as a file for other engines."""
+    rootfs = scratch / "with-nodes"
+    run("cp", "-a", image, rootfs)
+    for minor in range(12):
+        run("mknod", "-m", "666", rootfs / f"probe/{minor:02}", "c", 195, minor)
+    run("tar", "-C", rootfs, "-cf", scratch / "rootfs.tar", ".")
+    changes = ["ENV NVIDIA_VISIBLE_DEVICES=all", 'CMD ["/bin/sleep", "9999"]']
+    run(
+        "podman",
+        "import",
+        *(f"--change={c}" for c in changes),
+        scratch / "rootfs.tar",
+        "localhost/cuda:1",
+    )
+    run("podman", "save", "-o", scratch / "image.tar", "localhost/cuda:1")
+    return scratch / "image.tar"

@@ -1,0 +1,110 @@
+"""podman and Docker with the installed package, on a hardened kernel."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from gpuhook import sim
+from harness import gpuhook, open_minors, run
+
+PROBE = ["localhost/cuda:1", "sh", "-c", "probe dlopen libcuda.so.1; probe open /probe/*"]
+PODMAN_RUN = ["run", "--rm", "--network=none"]
+
+
+def marker(name):
+    return f"--volume=/dev/null:/var/run/nvidia-container-devices/{name}"
+
+
+def served(*command):
+    library, _, rest = run(*command, *PROBE).stdout.partition("\n")
+    return open_minors(rest) if library != "missing" else open_minors(rest) or None
+
+
+def test_the_kernel_is_hardened():
+    assert run(
+        "sysctl", "-n", "net.core.bpf_jit_harden", "kernel.kptr_restrict"
+    ).stdout.split() == ["2", "2"]
+
+
+@pytest.mark.parametrize("program", ["runc", "crun", "/usr/bin/gpuhook-runc"])
+def test_podman_needs_no_change(host, archive, program):
+    podman = ["podman", "--runtime", program, *PODMAN_RUN]
+    assert served(*podman, marker(0)) == [2]
+    assert served(*podman) is None
+
+
+def test_podman_setup_finds_nothing_to_do(host):
+    assert "nothing to change" in gpuhook("setup", "podman").stdout
+
+
+@pytest.mark.parametrize("hooks", [[], ["--hooks-dir=/var/empty"]], ids=["with hooks.d", "alone"])
+def test_podman_runs_containers_from_our_cdi_spec(host, archive, hooks):
+    Path("/var/empty").mkdir(exist_ok=True)
+    gpuhook("cdi", "generate")
+    podman = ["podman", *hooks, *PODMAN_RUN]
+    assert served(
+        *podman, "--device=nvidia.com/gpu=0", f"--device=nvidia.com/gpu={sim.uuid(1)}"
+    ) == [2, 3]
+    assert served(*podman, "--device=nvidia.com/gpu=all") == list(range(12))
+    output = run(
+        *podman, "--privileged", "--device=nvidia.com/gpu=0", "localhost/cuda:1", "nvidia-smi"
+    ).stdout
+    assert "/dev/nvidia2" in output
+
+
+@pytest.mark.parametrize("options", [[], ["--userns=keep-id"]], ids=["default", "keep-id"])
+def test_rootless_podman(host, host_nodes, image, options):
+    run("install", "-d", "-o", "tenant", "-m", "700", "/run/user/1000")
+    run(
+        "sh",
+        "-c",
+        f"test -e /home/tenant/rootfs || (cp -a {image} /home/tenant/rootfs && chown -hR tenant: /home/tenant/rootfs)",
+    )
+    podman = [
+        "runuser",
+        "-u",
+        "tenant",
+        "--",
+        "env",
+        "XDG_RUNTIME_DIR=/run/user/1000",
+        "podman",
+        "--cgroup-manager=cgroupfs",
+    ]
+    podman += [
+        *PODMAN_RUN,
+        *options,
+        "--env=NVIDIA_VISIBLE_DEVICES=1",
+        "--rootfs",
+        "/home/tenant/rootfs:O",
+    ]
+    script = (
+        "probe dlopen libcuda.so.1; ls /dev/nvidia[0-9]*; probe open /dev/nvidia3 /dev/nvidia-uvm"
+    )
+    output = run(*podman, "sh", "-c", script, cwd="/").stdout.split()
+    assert output == ["/usr/lib/gpuhook/lib/libcuda.so.1", "/dev/nvidia3", "6", "6"]
+    assert (
+        json.loads(Path("/run/user/1000/gpuhook.log").read_text().splitlines()[-1])["source"]
+        == "env"
+    )
+
+
+def test_docker_by_the_shim_and_by_the_single_tenant_package(host, archive):
+    Path("/etc/docker").mkdir(exist_ok=True)
+    theirs = '{"bridge": "none", "iptables": false}\n'
+    Path("/etc/docker/daemon.json").write_text(theirs)
+    assert "restart docker" in gpuhook("setup", "docker").stdout
+    run("systemctl", "start", "docker")
+    run("docker", "load", "-i", archive)
+    docker = ["docker", "run", "--rm", "--network=none"]
+    assert served(*docker, marker(0)) == [2]
+    assert served(*docker) is None
+    gpuhook("setup", "docker", "--undo")
+    assert Path("/etc/docker/daemon.json").read_text() == theirs
+    run("sh", "-c", "rpm --install --nodeps /payload/dist/gpuhook-single-tenant-*-1.*.rpm")
+    try:
+        run("systemctl", "restart", "docker")
+        assert served(*docker, "--gpus", "device=1") == [3]
+    finally:
+        run("systemctl", "stop", "docker.socket", "docker", "containerd")
+        run("rpm", "--erase", "--nodeps", "gpuhook-single-tenant")

@@ -1,0 +1,184 @@
+"""Isolation as a property, over generated pods and rule lists."""
+
+import copy
+import stat
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gpuhook import edit, sim
+from gpuhook.bundle import Bundle
+from gpuhook.errors import Refusal
+from gpuhook.host import Host
+from gpuhook.sim import containers
+from gpuhook.store import Store
+from harness import Refused, volume
+from test_drm import add_amd, add_intel
+
+VARIABLES = [
+    "AMD_VISIBLE_DEVICES",
+    "INTEL_VISIBLE_DEVICES",
+    "CUDA_VERSION",
+    "GPUHOOK_RUNC_TRIED",
+] + [
+    f"NVIDIA_{name}"
+    for name in (
+        "VISIBLE_DEVICES",
+        "DRIVER_CAPABILITIES",
+        "GDRCOPY",
+        "GDS",
+        "MOFED",
+        "NVSWITCH",
+        "IMEX_CHANNELS",
+        "MIG_CONFIG_DEVICES",
+        "MIG_MONITOR_DEVICES",
+    )
+]
+FOLDERS = [f"/var/run/{vendor}-container-devices" for vendor in ("nvidia", "amd", "intel")]
+values = st.sampled_from(
+    ["all", "enabled", "1", "1,2", "1:0", "imex/0", sim.uuid(1), *FOLDERS]
+) | st.text(max_size=8)
+pods = st.fixed_dictionaries(
+    {
+        "env": st.lists(st.builds("{}={}".format, st.sampled_from(VARIABLES), values), max_size=8),
+        "annotations": st.dictionaries(
+            st.sampled_from(["cdi.k8s.io/x", "gpuhook", "io.kubernetes.pod.name"]), values
+        ),
+        "places": st.lists(
+            st.builds("{}/{}".format, st.sampled_from([*FOLDERS, "/dev"]), values), max_size=3
+        ),
+        "fuse_as": st.sampled_from(["/dev/fuse", "/dev/nvidia1", "/dev/dri/renderD140"]),
+        "capabilities": st.lists(st.sampled_from(["CAP_SYS_ADMIN", "CAP_MKNOD"]), unique=True),
+    }
+)
+
+
+def config_of(pod, markers):
+    """What an engine makes of a pod that cannot mount host paths."""
+    config = containers.config(["sh"], pod["env"], markers) | {"annotations": pod["annotations"]}
+    config["mounts"] += [
+        volume("/var/lib/kubelet/pods/x/dev/null", place) for place in pod["places"]
+    ]
+    config["process"]["capabilities"] = {"bounding": pod["capabilities"]}
+    fuse = {"type": "c", "major": 10, "minor": 229}
+    config["linux"]["devices"] = [fuse | {"path": pod["fuse_as"]}]
+    config["linux"]["resources"]["devices"].append(fuse | {"allow": True, "access": "rw"})
+    return config
+
+
+def test_a_pod_never_gains_a_gpu_and_rules_equal_nodes(paper, plan_for):
+    add_amd(paper)
+    add_intel(paper)
+    paper.add_mig_device(1, 1)
+    uvm, gdrdrv = paper.majors["nvidia-uvm"], paper.majors["gdrdrv"]
+    of_gpu_0 = {
+        (195, 2),
+        (226, 1),
+        (226, 128),
+        (195, 254),
+        (195, 255),
+        (uvm, 0),
+        (uvm, 1),
+        (gdrdrv, 0),
+    }
+
+    @settings(max_examples=400)
+    @given(pods)
+    def check(pod):
+        assert not plan_for(config=config_of(pod, [])).nodes
+        try:
+            plan = plan_for(config=config_of(pod, ["0"]))
+        except Refusal:
+            return
+        assert (195, 2) in plan.nodes.values() and set(plan.nodes.values()) <= of_gpu_0
+        assert sorted((r["major"], r["minor"]) for r in plan.rules()) == sorted(plan.nodes.values())
+
+    check()
+
+
+anything = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers(-(2**63), 2**64)
+    | st.floats(allow_nan=False, allow_infinity=False)
+    | st.text(),
+    lambda inner: (
+        st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner, max_size=3)
+    ),
+    max_leaves=8,
+)
+
+
+def test_the_shim_changes_nothing_else(paper):
+    import json
+
+    from gpuhook import fastjson
+
+    @settings(max_examples=150)
+    @given(pods, anything, st.booleans())
+    def check(pod, unknown, asks):
+        before = config_of(pod, ["0"] * asks) | {"hooks": {"poststop": [{"path": "/x"}]}}
+        for table in (before, before["linux"], before["linux"]["resources"], before["mounts"][-1]):
+            table["x-unknown"] = unknown
+        bundle = Bundle(
+            "/config.json", fastjson.loads(json.dumps(before, ensure_ascii=False).encode())
+        )
+        try:
+            changed = edit.edit_config(
+                bundle, "id", Host(Store("/nowhere", False), prefix=str(paper.root))
+            )
+        except Refusal:
+            return
+        after = json.loads(fastjson.dumps(bundle.config))
+        assert changed == asks == bool(after["hooks"].pop("createRuntime", None))
+        rules = after["linux"]["resources"]["devices"]
+        rules[:] = [rule for rule in rules if not rule.get("gpuhook")]
+        assert after == before
+
+    check()
+
+
+rules = st.fixed_dictionaries(
+    {
+        "allow": st.booleans(),
+        "type": st.sampled_from("ccb"),
+        "access": st.sampled_from(["r", "w", "rw", "rwm", "m"]),
+    },
+    optional={"major": st.sampled_from([195, 400]), "minor": st.sampled_from([0, 2])},
+)
+
+
+@pytest.mark.parametrize("runtime", ["runc-v2", "crun-v2"], indirect=True)
+def test_our_filter_agrees_with_the_runtimes_on_every_other_device(make, host):
+    devices = [
+        (a, b, kind)
+        for a in (1, 10, 195, 400)
+        for b in (0, 2, 3, 200)
+        for kind in (stat.S_IFCHR, stat.S_IFBLK)
+    ]
+    compared = []
+
+    @settings(max_examples=25)
+    @given(st.booleans(), st.lists(rules, max_size=6))
+    def check(default, generated):
+        answers = []
+        for markers in ([], ["0"]):
+            container = make(*markers)
+            listed = [{"allow": default, "access": "rwm"}, *copy.deepcopy(generated)]
+            container.config["linux"]["resources"]["devices"] = listed
+            paths = [container.node(*device) for device in devices]
+            try:
+                container.start()
+                answers.append(container.sh(f"probe access {' '.join(paths)}").split())
+            except Refused:
+                assert not markers  # the runtime rejects some lists by itself
+                return
+            finally:
+                container.cleanup.close()
+        answers[0][devices.index((195, 2, stat.S_IFCHR))] = "1111"
+        assert answers[0] == answers[1]
+        compared.append(generated)
+
+    check()
+    assert len(compared) >= 10
