@@ -4,6 +4,7 @@ import errno
 import itertools
 import json
 import os
+import select
 import shlex
 import shutil
 import stat
@@ -180,6 +181,13 @@ class Container:
                 os.chown(path, uid, uid)
         return self
 
+    def with_simulated_procfs(self):
+        """A real driver is in every procfs; the simulated one has to be put in the container's."""
+        script = 'read -r state; pid=${state#*\\"pid\\":}; exec nsenter -m -t ${pid%%,*} '
+        script += f"busybox mount --bind /proc/driver {self.rootfs}/proc/driver"
+        self.config["hooks"]["prestart"] = [{"path": "/bin/sh", "args": ["sh", "-c", script]}]
+        return self
+
     def with_mount(self, mount):
         self.config["mounts"].append(mount)
         return self
@@ -205,6 +213,7 @@ class Container:
     def start(self, **options):
         self.write_config()
         self.cleanup.callback(self.delete)
+        began = time.perf_counter()
         self.shell = subprocess.Popen(
             [*self.runtime, "create", "--bundle", self.bundle, self.id],
             stdin=subprocess.PIPE,
@@ -213,7 +222,10 @@ class Container:
             text=True,
             **options,
         )
-        if self.shell.wait(120):
+        with open(os.pidfd_open(self.shell.pid)) as process:  # wait(timeout) would poll
+            select.select([process], [], [], 120)
+        self.create_seconds = time.perf_counter() - began
+        if self.shell.wait(1):
             self.delete_only()
             raise Refused(self.shell.stdout.read())
         self.call("start", self.id)

@@ -255,17 +255,8 @@ def test_firmware_and_sockets_arrive(make, host):
         assert not list((container.bundle / "upper").rglob(f"*{sim.VERSION}*"))
 
 
-def with_simulated_procfs(container):
-    """A real driver is in every procfs; the simulated one has to be put in the container's."""
-    script = f'nsenter -m -t $(sed "s/.*pid\\":\\([0-9]*\\).*/\\1/") mount --bind /proc/driver {container.rootfs}/proc/driver'
-    container.config["hooks"]["createRuntime"].insert(
-        0, {"path": "/bin/sh", "args": ["sh", "-c", script]}
-    )
-    return container
-
-
 def test_other_tenants_gpus_stay_out_of_procfs(make, mig):
-    container = with_simulated_procfs(make("1:0")).start()
+    container = make("1:0").with_simulated_procfs().start()
     listing = container.sh("cd /proc/driver/nvidia; find . -type f | sort").split()
     assert listing == [
         "./capabilities/gpu3/mig/gi5/access",
@@ -279,7 +270,7 @@ def test_other_tenants_gpus_stay_out_of_procfs(make, mig):
 
 
 def test_an_unmasked_proc_is_left_alone(make):
-    container = with_simulated_procfs(make("0"))
+    container = make("0").with_simulated_procfs()
     container.config["linux"]["maskedPaths"] = []
     assert "/proc/driver/nvidia" not in container.start().sh("cat /proc/self/mountinfo")
 

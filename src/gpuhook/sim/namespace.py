@@ -34,7 +34,7 @@ def mounted(
     source: str | Path, target: str | Path, kind: str = "", data: str = ""
 ) -> Iterator[None]:
     """A file system of `kind`, or else a bind."""
-    mount(source, target, kind, 0 if kind else MS_BIND, data)
+    mount(source, target, kind, 0 if kind else MS_BIND | MS_REC, data)
     try:
         yield
     finally:
