@@ -18,13 +18,28 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
+from harness import (
+    BIN,
+    DRIVER,
+    HOOK,
+    LIBS,
+    SHIM,
+    TESTS,
+    Container,
+    Nvml,
+    build_image,
+    compile_c,
+    gpuhook,
+    hook_entry,
+    put,
+    run,
+)
 from peer import Peer, apply_cdi
 
 from gpuhook import cgroup, linux, sim
 from gpuhook.installation import ENV
 from gpuhook.sim import namespace
 from gpuhook.sim.library import shared_object
-from harness import BIN, DRIVER, HOOK, LIBS, SHIM, TESTS, Container, Nvml, build_image, compile_c, gpuhook, hook_entry, put, run
 
 PYTHON = Path(HOOK).read_text().split()[0].removeprefix("#!")
 BARE = {"path": PYTHON, "args": [PYTHON, "-IS", "-c", "pass"], "env": hook_entry()["env"]}
@@ -49,9 +64,14 @@ class Bench:
     def prepare(self):
         """Called once the simulated host is in place."""
         uvm = self.host.majors["nvidia-uvm"]
-        nodes = {f"nvidia{n}": (195, n) for n in range(8)} | {"nvidiactl": (195, 255), "nvidia-modeset": (195, 254)}
+        nodes = {f"nvidia{n}": (195, n) for n in range(8)} | {
+            "nvidiactl": (195, 255),
+            "nvidia-modeset": (195, 254),
+        }
         Path(DRIVER, "dev").mkdir()
-        for name, numbers in (nodes | {"nvidia-uvm": (uvm, 0), "nvidia-uvm-tools": (uvm, 1)}).items():
+        for name, numbers in (
+            nodes | {"nvidia-uvm": (uvm, 0), "nvidia-uvm-tools": (uvm, 1)}
+        ).items():
             run("mknod", "-m", "666", f"{DRIVER}/dev/{name}", "c", *numbers)
         self.host.write("/etc/gpuhook/config.toml", 'runtime = "runc"')
         if self.peer:
@@ -65,7 +85,8 @@ class Bench:
             run("cp", "-a", self.images[0], rootfs)
             words = random.Random(libraries)
             for number in range(libraries):
-                name = f"lib{''.join(words.choices('abcdefghilmnoprstuvxX', k=6))}{number % 7}.so.{number % 30}"
+                name = (f"lib{''.join(words.choices('abcdefghilmnoprstuvxX', k=6))}{number % "
+f"7}.so.{number % 30}")
                 put(rootfs, f"{LIBS.removeprefix(DRIVER)}/{name}.1", shared_object(name))
             run("ldconfig", "-r", rootfs)
         return self.images[libraries]
@@ -75,16 +96,24 @@ class Bench:
         program = {"shim": SHIM, "runtime": self.peer and self.peer.runtime()}.get(how, "runc")
         markers = ids if how in ("hook", "shim") else []
         stage = "createRuntime" if how == "hook" else None
-        container = Container(self.scratch, self.image(libraries), [program, *self.flags], markers, env, stage)
+        container = Container(
+            self.scratch, self.image(libraries), [program, *self.flags], markers, env, stage
+        )
         config = container.with_simulated_procfs().config
         # As large as a CRI-O pod's, which is 8 KB.
-        config["process"]["env"] += [f"SERVICE_{n}_PORT=tcp://192.0.2.1:{n}" for n in range(170 * (padding or 1))]
+        config["process"]["env"] += [
+            f"SERVICE_{n}_PORT=tcp://192.0.2.1:{n}" for n in range(170 * (padding or 1))
+        ]
         if how == "bare":
             config["hooks"]["createRuntime"] = [BARE]
         elif how == "runtime" and ids:
             config["process"]["env"].append(f"NVIDIA_VISIBLE_DEVICES={','.join(ids)}")
         elif how in ("our cdi", "their cdi"):
-            apply_cdi(config, self.spec if how == "our cdi" else self.peer.spec, "0" if gpus == 1 else "all")
+            apply_cdi(
+                config,
+                self.spec if how == "our cdi" else self.peer.spec,
+                "0" if gpus == 1 else "all",
+            )
         container.expected = [] if how in ("runc", "bare") else list(range(gpus))
         return container
 
@@ -100,25 +129,43 @@ class Bench:
 
     def table(self, title, variants, **shared):
         variants = {BASE: {"how": "runc"}} | variants
-        samples = interleave({name: lambda v=v: self.milliseconds(**shared | v) for name, v in variants.items()}, self.options.rounds)
+        samples = interleave(
+            {name: lambda v=v: self.milliseconds(**shared | v) for name, v in variants.items()},
+            self.options.rounds,
+        )
         report(title, samples, BASE)
 
     def rivals(self):
         rows = {"bare interpreter as a hook": {"how": "bare"}}
         if self.peer:
-            rows |= {"NVIDIA's runtime": {"how": "runtime"}, "NVIDIA's static CDI": {"how": "their cdi"}}
+            rows |= {
+                "NVIDIA's runtime": {"how": "runtime"},
+                "NVIDIA's static CDI": {"how": "their cdi"},
+            }
         return rows
 
     def starts(self):
-        ours = {"gpuhook-hook": {"how": "hook"}, "gpuhook-runc and its hook": {"how": "shim"}, "gpuhook's CDI spec": {"how": "our cdi"}}
+        ours = {
+            "gpuhook-hook": {"how": "hook"},
+            "gpuhook-runc and its hook": {"how": "shim"},
+            "gpuhook's CDI spec": {"how": "our cdi"},
+        }
         cases = [(543, 1)] if self.options.systemd else [(0, 1), (543, 1), (543, 8), (5000, 1)]
         for libraries, gpus in cases:
-            self.table(f"{gpus} GPU, image with {libraries} more libraries", self.rivals() | ours, libraries=libraries, gpus=gpus)
+            self.table(
+                f"{gpus} GPU, image with {libraries} more libraries",
+                self.rivals() | ours,
+                libraries=libraries,
+                gpus=gpus,
+            )
 
     def without_gpus(self):
         rows = {name: row for name, row in self.rivals().items() if "CDI" not in name}
         rows |= {"gpuhook-hook": {"how": "hook"}, "gpuhook-runc": {"how": "shim"}}
-        rows["gpuhook-hook, env ignored and logged"] = {"how": "hook", "env": ["NVIDIA_VISIBLE_DEVICES=all"]}
+        rows["gpuhook-hook, env ignored and logged"] = {
+            "how": "hook",
+            "env": ["NVIDIA_VISIBLE_DEVICES=all"],
+        }
         self.table("No GPU", rows, gpus=0)
 
     def outside_runc(self):
@@ -129,23 +176,35 @@ class Bench:
             for env in ([], ["NVIDIA_VISIBLE_DEVICES=all"]):
                 container = self.container("hook", gpus=0, env=env).write_config()
                 stack.enter_context(container.cleanup)
-                states.append(json.dumps({"id": "x", "pid": 2, "bundle": str(container.bundle)}).encode())
+                states.append(
+                    json.dumps({"id": "x", "pid": 2, "bundle": str(container.bundle)}).encode()
+                )
             plain = json.loads(states[0])["bundle"]
             commands = {
                 "bare interpreter": lambda: timed(BARE["args"], states[0]),
                 "gpuhook-hook, no request": lambda: timed(hook_entry()["args"], states[0]),
-                "gpuhook-hook, env ignored and logged": lambda: timed(hook_entry()["args"], states[1]),
+                "gpuhook-hook, env ignored and logged": lambda: timed(
+                    hook_entry()["args"], states[1]
+                ),
                 "gpuhook-runc state, exec of `true` included": lambda: timed([SHIM, "state", "x"]),
-                "gpuhook-runc create, exec of `true` included": lambda: timed([SHIM, "create", "-b", plain, "x"]),
+                "gpuhook-runc create, exec of `true` included": lambda: timed(
+                    [SHIM, "create", "-b", plain, "x"]
+                ),
             }
-            report("No GPU, called directly", interleave(commands, self.options.rounds * 5), "bare interpreter")
+            report(
+                "No GPU, called directly",
+                interleave(commands, self.options.rounds * 5),
+                "bare interpreter",
+            )
         self.host.write("/etc/gpuhook/config.toml", 'runtime = "runc"')
 
     def features(self):
         flags = ("-shared", "-fPIC", "-Wl,-soname,libnvidia-ml.so.1")
         library = compile_c(TESTS / "c/nvml.c", self.scratch / "nvml.so", *flags)
         nvml = Nvml(self.host, library)  # it has MIG devices, so it takes the mock's place
-        os.replace(f"{LIBS}/libnvidia-ml.so.{sim.VERSION}", f"{LIBS}/libnvidia-ml.so.{self.version}")
+        os.replace(
+            f"{LIBS}/libnvidia-ml.so.{sim.VERSION}", f"{LIBS}/libnvidia-ml.so.{self.version}"
+        )
         for index in range(8):
             for place in range(7):
                 nvml.add_mig(index, place, place + 7, f"MIG-{index}-{place}")
@@ -158,17 +217,28 @@ class Bench:
         }
         self.table("gpuhook-hook, 1 GPU", variants, how="hook")
         cold = {"before": lambda _: shutil.rmtree("/run/gpuhook")}
-        edited = {"before": lambda _: self.host.write("/etc/gpuhook/config.toml", 'runtime = "runc"')}
-        variants = {"after boot, with settings": cold, "after boot, with settings and a CUDA image": cold | {"env": CUDA_IMAGE}, "after a settings change": edited}
+        edited = {
+            "before": lambda _: self.host.write("/etc/gpuhook/config.toml", 'runtime = "runc"')
+        }
+        variants = {
+            "after boot, with settings": cold,
+            "after boot, with settings and a CUDA image": cold | {"env": CUDA_IMAGE},
+            "after a settings change": edited,
+        }
         self.table("gpuhook-hook, first start", variants, how="hook")
 
     def memory(self):
         def measure(container):
             entry = container.config["hooks"]["createRuntime"][0]
-            entry |= {"path": shutil.which("busybox"), "args": ["time", "-f", "%M", "-o", "/run/peak", *entry["args"]]}
+            entry |= {
+                "path": shutil.which("time"),
+                "args": ["time", "-f", "%M", "-o", "/run/peak", *entry["args"]],
+            }
 
         for _ in range(2):
-            self.milliseconds("hook", before=measure, gpus=8, env=["NVIDIA_DRIVER_CAPABILITIES=all"])
+            self.milliseconds(
+                "hook", before=measure, gpus=8, env=["NVIDIA_DRIVER_CAPABILITIES=all"]
+            )
         print(f"\nPeak memory of a warm hook: {int(Path('/run/peak').read_text()) / 1024:.1f} MiB")
 
     def bursts(self):
@@ -184,8 +254,14 @@ class Bench:
                 assert all(container.minors() == container.expected for container in containers)
             return spent * 1000
 
-        hows = {BASE: "runc", "gpuhook-hook": "hook"} | {name: row["how"] for name, row in self.rivals().items()}
-        report("32 starts at once, until all run", interleave({n: lambda h=h: burst(h) for n, h in hows.items()}, 5), BASE)
+        hows = {BASE: "runc", "gpuhook-hook": "hook"} | {
+            name: row["how"] for name, row in self.rivals().items()
+        }
+        report(
+            "32 starts at once, until all run",
+            interleave({n: lambda h=h: burst(h) for n, h in hows.items()}, 5),
+            BASE,
+        )
 
     def commands(self):
         with ExitStack() as stack:
@@ -193,8 +269,28 @@ class Bench:
                 container = self.container("hook", ids=[str(index)])
                 stack.enter_context(container.cleanup)
                 container.start()
-            lines = ["--help", "hook-config", f"inspect {container.bundle}", f"inspect {container.bundle} --json", "list", "list --json", "status", "status --json", "repair", "doctor", "doctor --json", "config", "cdi generate -o -", "setup containerd --dry-run"]
-            calls = {line.replace(str(container.bundle), "BUNDLE"): lambda line=line: timed([BIN / "gpuhook", *line.split()]) for line in lines}
+            lines = [
+                "--help",
+                "hook-config",
+                f"inspect {container.bundle}",
+                f"inspect {container.bundle} --json",
+                "list",
+                "list --json",
+                "status",
+                "status --json",
+                "repair",
+                "doctor",
+                "doctor --json",
+                "config",
+                "cdi generate -o -",
+                "setup containerd --dry-run",
+            ]
+            calls = {
+                line.replace(str(container.bundle), "BUNDLE"): lambda line=line: timed(
+                    [BIN / "gpuhook", *line.split()]
+                )
+                for line in lines
+            }
             report("Commands, with 8 GPU containers running", interleave(calls, 7), None)
 
 
@@ -217,9 +313,14 @@ def interleave(calls, rounds):
 
 def report(title, samples, base):
     baseline = samples.pop(base) if base else None
-    print(f"\n{title}: ms" + (f" added to {base} ({statistics.median(baseline):.1f} ms)" if base else ""))
+    print(
+        f"\n{title}: ms"
+        + (f" added to {base} ({statistics.median(baseline):.1f} ms)" if base else "")
+    )
     for name, values in samples.items():
-        low, median, high = statistics.quantiles([a - b for a, b in zip(values, baseline, strict=True)] if base else values)
+        low, median, high = statistics.quantiles(
+            [a - b for a, b in zip(values, baseline, strict=True)] if base else values
+        )
         print(f"  {name:<46} {median:7.1f}  ({low:.1f} to {high:.1f})", flush=True)
 
 
@@ -239,10 +340,14 @@ def main():
         bench = Bench(scratch, options)
         for name in ("systemd", "dbus") if options.systemd else ():
             bench.host.path(f"/run/{name}").mkdir()
-            namespace.mount(f"/run/{name}", bench.host.path(f"/run/{name}"), flags=namespace.MS_BIND)
+            namespace.mount(
+                f"/run/{name}", bench.host.path(f"/run/{name}"), flags=namespace.MS_BIND
+            )
         stack.enter_context(namespace.active(bench.host))
         bench.prepare()
-        print(run("runc", "--version").stdout.splitlines()[0], "|", run(PYTHON, "-V").stdout.strip())
+        print(
+            run("runc", "--version").stdout.splitlines()[0], "|", run(PYTHON, "-V").stdout.strip()
+        )
         for part in parts:
             if part in (options.parts or parts):
                 getattr(bench, part)()

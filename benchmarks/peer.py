@@ -21,9 +21,17 @@ class Peer:
         run("ldconfig", "-r", DRIVER)
         hook = self.folder / "nvidia-cdi-hook"
         with open(self.config, "w") as file:
-            file.write(f'[nvidia-container-cli]\nroot = "{DRIVER}"\n[nvidia-ctk]\npath = "{hook}"\n')
+            file.write(
+                f'[nvidia-container-cli]\nroot = "{DRIVER}"\n[nvidia-ctk]\npath = "{hook}"\n'
+            )
             file.write('[nvidia-container-runtime]\nruntimes = ["runc"]\n')
-        generate = ["cdi", "generate", "--format=json", f"--driver-root={DRIVER}", f"--nvidia-cdi-hook-path={hook}"]
+        generate = [
+            "cdi",
+            "generate",
+            "--format=json",
+            f"--driver-root={DRIVER}",
+            f"--nvidia-cdi-hook-path={hook}",
+        ]
         self.spec = json.loads(run(self.folder / "nvidia-ctk", *generate).stdout)
 
     def runtime(self):
@@ -40,8 +48,12 @@ def apply_cdi(config, spec, name):
             config["mounts"].append(paths | {"options": mount["options"]})
         for node in edits.get("deviceNodes", []):
             numbers = {"type": "c", "major": node["major"], "minor": node.get("minor", 0)}
-            config["linux"].setdefault("devices", []).append({"path": node["path"], "fileMode": 0o666} | numbers)
-            config["linux"]["resources"]["devices"].append({"allow": True, "access": "rwm"} | numbers)
+            config["linux"].setdefault("devices", []).append(
+                {"path": node["path"], "fileMode": 0o666} | numbers
+            )
+            config["linux"]["resources"]["devices"].append(
+                {"allow": True, "access": "rwm"} | numbers
+            )
         for hook in edits.get("hooks", []):
             entry = {key: value for key, value in hook.items() if key != "hookName"}
             config["hooks"].setdefault(hook["hookName"], []).append(entry)

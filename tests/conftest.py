@@ -7,14 +7,15 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from harness import MINORS, run
 from hypothesis import HealthCheck, settings
 
-from fixtures import image, make, nvml, nvml_library  # noqa: F401
 from gpuhook import cgroup, linux
 from gpuhook.host import Host
 from gpuhook.sim import SimulatedHost, namespace
 from gpuhook.store import Store
-from harness import MINORS, run
+
+pytest_plugins = ["fixtures"]
 
 settings.register_profile(
     "seeded",

@@ -3,7 +3,6 @@
 from contextlib import ExitStack
 
 import pytest
-
 from harness import TESTS, Container, Nvml, build_image, compile_c
 
 

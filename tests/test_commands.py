@@ -7,11 +7,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from harness import BIN, PROJECT, TESTS, gpuhook, hook_entry, log, put, run, wait_for
 
 from gpuhook import __version__, cgroup, sim
 from gpuhook.cli import COMMANDS
 from gpuhook.sim import containers
-from harness import BIN, PROJECT, TESTS, gpuhook, hook_entry, log, put, run, wait_for
 
 EXPECTED = json.loads((TESTS / "bundles/expected.json").read_text())
 both_cgroups = pytest.mark.parametrize("runtime", ["runc-v1", "runc-v2"], indirect=True)

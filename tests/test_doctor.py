@@ -6,12 +6,13 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from harness import DRIVER, gpuhook, hook_entry, put, run
 
 from gpuhook import engines
 from gpuhook.sim import namespace
-from harness import DRIVER, gpuhook, put, run
 
 ROOT = Path("/")
+RUNC_TABLE = 'plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc'
 
 
 @pytest.fixture
@@ -63,8 +64,11 @@ def program(name, output):
 
 
 def set_containerd_binary(name):
-    table = 'plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc.options'
-    put(ROOT, "/etc/containerd/config.toml", f'version = 2\n[{table}]\nBinaryName = "{name}"')
+    put(
+        ROOT,
+        "/etc/containerd/config.toml",
+        f'version = 2\n[{RUNC_TABLE}.options]\nBinaryName = "{name}"',
+    )
 
 
 def test_a_healthy_node(doctor):
@@ -137,6 +141,16 @@ def test_selinux(doctor):
 def test_bad_settings(doctor, host):
     host.write("/etc/gpuhook/config.toml", "debug = 1")
     assert "fail /etc/gpuhook/config.toml: debug cannot be 1" in doctor()
+    host.write("/etc/gpuhook/config.toml", 'log_file = "/run/missing/log"')
+    assert "mkdir -p /run/missing" in doctor()
+
+
+def test_containerd_with_crun_and_the_hook_alone(doctor):
+    put(ROOT, "/etc/containerd/base.json", json.dumps({"hooks": {"createRuntime": [hook_entry()]}}))
+    set_containerd_binary("/usr/local/sbin/crun")
+    with open("/etc/containerd/config.toml", "a") as file:
+        file.write(f'\n[{RUNC_TABLE}]\nbase_runtime_spec = "/etc/containerd/base.json"')
+    assert "setup containerd --via shim" in doctor()
 
 
 def test_recent_denials_and_gdrdrv(make, host):

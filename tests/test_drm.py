@@ -3,11 +3,11 @@
 import json
 
 import pytest
+from harness import gpuhook
 
 from gpuhook.errors import Refusal
 from gpuhook.request import marker
 from gpuhook.sim import containers
-from harness import gpuhook
 
 NODES = "/sys/class/kfd/kfd/topology/nodes"
 
@@ -79,7 +79,7 @@ def test_ids(by_env, variable, expected):
 
 @pytest.mark.parametrize("name", ["3", "1-3", "2-1", "abc", "0x1", "renderD150"])
 def test_an_unknown_id_is_refused_with_the_valid_ones(by_env, name):
-    with pytest.raises(Refusal, match="unknown amd GPU.*valid ids: 0, 0xabc"):
+    with pytest.raises(Refusal, match=r"unknown amd GPU.*valid ids: 0, 0xabc"):
         by_env(f"AMD_VISIBLE_DEVICES={name}")
 
 

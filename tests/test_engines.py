@@ -5,7 +5,6 @@ import shutil
 import subprocess
 
 import pytest
-
 from harness import SHIM, gpuhook, log, open_minors, put, run, wait_for
 from test_drm import add_amd
 
@@ -42,7 +41,8 @@ def podman(host, subject):
     host.path("/run/hooks.d").mkdir()
     conf = host.write(
         "/run/containers.conf",
-        '[engine]\nlock_type = "file"\n[containers]\npids_limit = 0\n[network]\nnetwork_config_dir = "/run/p/net"\n',
+        '[engine]\nlock_type = "file"\n[containers]\npids_limit = 0\n[network]\n'
+        'network_config_dir = "/run/p/net"\n',
     )
 
     def podman(*options, command=probe):
@@ -92,7 +92,8 @@ def test_containerd(host, subject, through):
     config = put(
         host.root,
         "/run/containerd.toml",
-        'version = 2\ndisabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt"]',
+        'version = 2\ndisabled_plugins = ["io.containerd.grpc.v1.cri", '
+        '"io.containerd.internal.v1.opt"]',
     )
     container.config["root"]["path"] = str(container.rootfs)
     container.config["process"]["args"] = probe

@@ -11,10 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from harness import DRIVER, HOOK, MINORS, SHIM, Refused, gpuhook, log, put, run
 
 from gpuhook import cgroup, linux
 from gpuhook.sim import containers, namespace
-from harness import DRIVER, HOOK, MINORS, SHIM, Refused, gpuhook, log, put, run
 
 GPU_BY_ENV = ["NVIDIA_VISIBLE_DEVICES=all"]
 
@@ -170,7 +170,11 @@ def with_traced_hook(container, *options):
     return container
 
 
-STEPS = "renameat,rename,renameat2:1 rename,renameat,renameat2:2 capset:1 open_tree:1 setns:1 mknodat:2 fsmount:1 move_mount:1 move_mount:5 mount_setattr:1 symlinkat:12 setns:2 bpf:1 bpf:7 bpf:8 bpf:9 setns:4"
+STEPS = (
+    "renameat,rename,renameat2:1 rename,renameat,renameat2:2 capset:1 open_tree:1 "
+    "setns:1 mknodat:2 fsmount:1 move_mount:1 move_mount:5 mount_setattr:1 "
+    "symlinkat:12 setns:2 bpf:1 bpf:7 bpf:8 bpf:9 setns:4"
+)
 
 
 @pytest.mark.parametrize("fault", ["signal=KILL", "error=ENOMEM"])

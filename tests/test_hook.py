@@ -5,10 +5,10 @@ import os
 import subprocess
 
 import pytest
+from harness import DRIVER, HOOK, LIBS, TESTS, hook_entry, log, notes, run, volume
 
 from gpuhook import sim
 from gpuhook.sim import namespace
-from harness import DRIVER, HOOK, LIBS, TESTS, hook_entry, log, notes, run, volume
 
 everywhere = pytest.mark.parametrize(
     "runtime", ["runc-v1", "runc-v2", "crun-v1", "crun-v2"], indirect=True
@@ -73,6 +73,27 @@ def test_create_container_names_create_runtime_for_user_namespaces(make):
             pytest.skip("only root can run this installation")
         with pytest.raises(AssertionError, match="createRuntime"):
             container.start()
+        container = make(env=["NVIDIA_VISIBLE_DEVICES=all"], stage="createContainer")
+        container.in_user_namespace().write_config()
+        (container.bundle / "config.json").chmod(0o600 if unreadable else 0o644)
+        assert container.start().minors() == []
+
+
+def test_many_nodes_need_few_descriptors(make):
+    container = make("0", *[f"imex/{n}" for n in range(300)]).in_user_namespace()
+    entry = container.config["hooks"]["createRuntime"][0]
+    entry |= {
+        "path": "/bin/sh",
+        "args": ["sh", "-c", 'ulimit -n 128; exec "$@"', "-", *entry["args"]],
+    }
+    assert container.start().opens("/dev/nvidia-caps-imex-channels/channel299") == [True]
+
+
+@pytest.mark.parametrize("runtime", ["crun-v1"], indirect=True)  # runc itself rejects it
+def test_a_mount_label_is_harmless_without_selinux(make):
+    container = make("0")
+    container.config["linux"]["mountLabel"] = "system_u:object_r:container_file_t:s0:c1,c2"
+    assert container.start().dlopen("libcuda.so.1") != "missing"
 
 
 @pytest.mark.parametrize("name", EXPECTED)

@@ -9,10 +9,10 @@ import time
 from pathlib import Path
 
 import pytest
+from harness import log, put, run, snapshot, volume
 
 from gpuhook.sim.library import shared_object
 from gpuhook.vendors.nvidia.driver import MULTIARCH
-from harness import log, put, run, snapshot, volume
 
 SECRET = "the host's secret"
 LEAVES = [

@@ -5,10 +5,10 @@ import shutil
 from pathlib import Path
 
 import pytest
+from harness import notes, put, run, snapshot, volume
 
 from gpuhook.sim.library import shared_object
 from gpuhook.vendors.nvidia.driver import MULTIARCH
-from harness import notes, put, run, snapshot, volume
 
 OURS = "/usr/lib/gpuhook/lib/libcuda.so.1"
 
@@ -97,7 +97,8 @@ def test_a_package_manager_can_replace_any_file_of_its_own(make):
     container = make("0").start()
     for path in ("/usr/bin/nvidia-smi", f"/usr/lib/{MULTIARCH}/libcuda.so.1", "/etc/ld.so.cache"):
         container.sh(
-            f"mkdir -p $(dirname {path}); touch {path} {path}.new; ln {path} {path}.old && mv {path}.new {path}"
+            f"mkdir -p $(dirname {path}); touch {path} {path}.new; ln {path} {path}.old && mv "
+            f"{path}.new {path}"
         )
     container.sh(f"rm /usr/lib/{MULTIARCH}/libcuda.so.1*; ldconfig 2>/dev/null")
     assert container.dlopen("libcuda.so.1") == OURS

@@ -1,7 +1,6 @@
 """Imports are what a start costs. These are all that the warm paths may load."""
 
 import pytest
-
 from harness import SHIM, hook_entry, run
 
 NO_GPU = {"os", "stat", "_stat", "posixpath", "genericpath", "_collections_abc", "_json"}
@@ -30,7 +29,7 @@ def hook_imports(container):
         "args": ["sh", "-c", 'exec "$@" 2>/run/imports', "-", python, "-X", "importtime", *rest],
     }
     container.start()
-    return beyond_the_interpreter(open("/run/imports").read())  # noqa: SIM115
+    return beyond_the_interpreter(open("/run/imports").read())
 
 
 def test_a_container_that_asks_for_nothing(make):

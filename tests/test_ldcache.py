@@ -5,13 +5,13 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from harness import put, run
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuhook import elf
 from gpuhook.ldcache import Cache
 from gpuhook.sim.library import MACHINES, shared_object
-from harness import put, run
 
 names = st.from_regex(
     r"lib[aZ_-]{0,2}(0|[1-9][0-9]{0,2})?[a-]?\.so(\.(0|[1-9][0-9]?)){1,2}", fullmatch=True

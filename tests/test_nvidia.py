@@ -6,13 +6,13 @@ import socket
 from pathlib import Path
 
 import pytest
+from harness import DRIVER, LIBS, compile_c, notes, put, run, volume
 
 from gpuhook import sim
 from gpuhook.sim import cap_minor, containers
 from gpuhook.sim.library import shared_object
 from gpuhook.vendors.nvidia.driver import MULTIARCH
 from gpuhook.vendors.nvidia.requirements import evaluate
-from harness import DRIVER, LIBS, compile_c, notes, put, run, volume
 
 CUDA_12_4 = "NVIDIA_REQUIRE_CUDA=cuda>=12.4 brand=tesla,driver>=470,driver<471"
 

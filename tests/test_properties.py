@@ -4,8 +4,10 @@ import copy
 import stat
 
 import pytest
+from harness import Refused, volume
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from test_drm import add_amd, add_intel
 
 from gpuhook import edit, sim
 from gpuhook.bundle import Bundle
@@ -13,8 +15,6 @@ from gpuhook.errors import Refusal
 from gpuhook.host import Host
 from gpuhook.sim import containers
 from gpuhook.store import Store
-from harness import Refused, volume
-from test_drm import add_amd, add_intel
 
 VARIABLES = [
     "AMD_VISIBLE_DEVICES",

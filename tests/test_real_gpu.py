@@ -5,9 +5,9 @@ import os
 import shutil
 
 import pytest
+from harness import Container, compile_c, put
 
 from gpuhook.sim import containers, namespace
-from harness import Container, compile_c, put
 
 pytestmark = pytest.mark.skipif(
     not os.path.exists("/proc/driver/nvidia/version"), reason="this machine has no NVIDIA GPU"

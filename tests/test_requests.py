@@ -3,13 +3,13 @@
 import os
 
 import pytest
+from harness import ALLOW_ALL, DRIVER, LIBS
 
 from gpuhook import sim, start
 from gpuhook.errors import Refusal
 from gpuhook.request import marker
 from gpuhook.sim import containers
 from gpuhook.sim.library import I386, shared_object
-from harness import ALLOW_ALL, DRIVER, LIBS
 
 INFORMATION = "/proc/driver/nvidia/gpus/{}/information"
 

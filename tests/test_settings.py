@@ -5,11 +5,11 @@ import re
 import tomllib
 
 import pytest
+from harness import PROJECT, gpuhook, put
 
 from gpuhook import settings
 from gpuhook.settings.model import Model
 from gpuhook.store import Store
-from harness import PROJECT, gpuhook, put
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ import shutil
 import tomllib
 
 import pytest
-
 from harness import PROJECT, gpuhook, put, run
 
 CRI = 'plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc'

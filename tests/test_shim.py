@@ -2,16 +2,17 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
 
 import pytest
+from harness import SHIM, USER_MAP, hook_entry, log, run
 
 from gpuhook import runtime_args
 from gpuhook.sim import containers
-from harness import SHIM, USER_MAP, hook_entry, log, run
 
 everywhere = pytest.mark.parametrize("runtime", ["runc-v1", "runc-v2", "crun-v1"], indirect=True)
 
@@ -162,10 +163,8 @@ def test_descriptors_signals_and_environment_pass_unchanged(recorder, host):
         direct, through = (
             run(p, f"/proc/self/{name}", env={"A": "b"}).stdout for p in (shutil.which("cat"), SHIM)
         )
-        keep = lambda text: [
-            line for line in text.splitlines() if line.startswith(("A=", "SigIgn", "SigBlk"))
-        ]  # noqa: E731
-        assert keep(direct) == keep(through) != []
+        pattern = r"(?m)^(?:A=|SigIgn|SigBlk).*"
+        assert re.findall(pattern, direct) == re.findall(pattern, through) != []
     host.write("/etc/gpuhook/config.toml", 'runtime = "sh"')
     assert run(SHIM, "-c", "kill $$", check=False).returncode == -signal.SIGTERM
 

@@ -73,7 +73,7 @@ class Bundle:
         return (
             self.is_sys_admin()
             and not self.has_namespace("user")
-            and allows(self.engine_rules(), None, None)
+            and Allowed(self.engine_rules()).everything
         )
 
     def rules(self) -> list[Json]:
@@ -115,20 +115,26 @@ def clean(path: Json) -> str:
     return os.path.normpath("/" + path.lstrip("/")) if isinstance(path, str) else ""
 
 
-def allows(rules: list[Json], major: int | None, minor: int | None) -> bool:
-    """Whether `rules` surely let a character device be read and written. None: every device.
+class Allowed:
+    """Which character devices a list of rules surely lets a container read and write.
 
     runc and crun read unusual lists differently; wherever they may, the answer is no.
     """
-    for rule in reversed(rules):
-        kind = rule.get("type") or "a"
-        if kind == "b":
-            continue
-        pairs = ((rule.get("major"), major), (rule.get("minor"), minor))
-        if rule.get("allow") is True:
-            access = str(rule.get("access"))
-            if "r" in access and "w" in access and all(n in (None, -1, m) for n, m in pairs):
-                return True
-        elif kind == "a" or all(m is None or n in (None, -1, m) for n, m in pairs):
-            return False
-    return False
+
+    def __init__(self, rules: list[Json]) -> None:
+        self.everything = False
+        self._last: dict[tuple[object, ...], tuple[int, bool]] = {}  # by major and minor, or None
+        for position, rule in enumerate(rules):
+            kind, access = rule.get("type") or "a", str(rule.get("access"))
+            numbers = (rule.get("major"), rule.get("minor"))
+            pattern = tuple(None if n in (None, -1) else str(n) for n in numbers)
+            if kind != "b" and rule.get("allow") is not True:
+                self._last[(None, None) if kind == "a" else pattern] = (position, False)
+                self.everything = False
+            elif kind != "b" and "r" in access and "w" in access:
+                self._last[pattern] = (position, True)
+                self.everything |= pattern == (None, None)
+
+    def __contains__(self, device: tuple[int, int]) -> bool:
+        patterns = ((a, b) for a in (str(device[0]), None) for b in (str(device[1]), None))
+        return max(self._last.get(pattern, (-1, False)) for pattern in patterns)[1]

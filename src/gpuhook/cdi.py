@@ -35,20 +35,26 @@ def specs(host: Host, load_modules: bool) -> dict[str, Json]:
 def _spec(vendor: str, items: list[inventory.Item], host: Host, load_modules: bool) -> Json:
     env = NVIDIA_ENV if vendor == "nvidia" else []
 
-    def edits(name: str) -> Json:
-        mount = request.marker(name, vendor)
-        bundle = Bundle("", {"mounts": [mount], "process": {"env": env}})
+    def edits(ids: list[str]) -> Json:
+        mounts = [request.marker(name, vendor) for name in ids]
+        bundle = Bundle("", {"mounts": mounts, "process": {"env": env}})
         grant = policy.decide(bundle, request.read(bundle), host)
         plan = planner.build(bundle, grant, host, load_modules)
-        marker = {"hostPath": "/dev/null", "containerPath": mount["destination"]}
+        marker = {"hostPath": "/dev/null", "options": ["ro", "nosuid", "bind"]}
         return {
             "deviceNodes": [_node(path, plan) for path in plan.nodes],
-            "mounts": [marker | {"options": ["ro", "nosuid", "bind"]}],
+            "mounts": [marker | {"containerPath": mount["destination"]} for mount in mounts],
         }
 
-    # The name goes into the marker as it is: the hook resolves it afresh at each start.
-    names = [name for item in items for name in item.ids if re.fullmatch(r"[\w.:-]+", name)]
-    devices = [{"name": n, "containerEdits": edits(n)} for n in dict.fromkeys([*names, "all"])]
+    # Markers hold lasting ids: with an outdated spec, the hook must not add a second GPU to the
+    # one that the rules allow.
+    members: dict[str, list[str]] = {}
+    for item in items:
+        for name in item.ids:
+            if re.fullmatch(r"[\w.:-]+", name):
+                members.setdefault(name, []).append(item.ids[-1])
+    members["all"] = ["all"]
+    devices = [{"name": name, "containerEdits": edits(ids)} for name, ids in members.items()]
     common = {"env": env, "hooks": [{"hookName": STAGES[0], **hook_entry()}]}
     return {
         "cdiVersion": "0.5.0",

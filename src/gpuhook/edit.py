@@ -4,7 +4,8 @@ import _signal
 import os
 
 from . import fastjson, files, request
-from .bundle import OUR_RULE, Bundle, OverLimit, allows, load
+from .bundle import OUR_RULE, Allowed, Bundle, OverLimit, load
+from .errors import Refusal
 from .fastjson import Json
 from .host import Host
 from .installation import STAGES, hook_entry, is_our_hook
@@ -52,10 +53,11 @@ def edit_config(bundle: Bundle, container: str, host: Host) -> bool:
         plan = start.make_plan(bundle, grant, host) if grant.requests else None
         _signal.alarm(0)  # it would outlive the exec
         if plan and plan.nodes:
+            allowed = Allowed(engine_rules)
             ours = [
                 rule | {OUR_RULE: True}
                 for rule in plan.rules()
-                if not host.rootless and not allows(engine_rules, rule["major"], rule["minor"])
+                if not host.rootless and (rule["major"], rule["minor"]) not in allowed
             ]
             if not hooked:
                 others = bundle.get(list, "hooks", STAGES[0])
@@ -104,7 +106,7 @@ def _keep_rules_in_update(call: Call, runtime: str, environment: dict[bytes, byt
             if ours := [rule for rule in rules if rule.get(OUR_RULE)]:
                 resources["devices"] += ours
                 data = fastjson.dumps(resources)
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, Refusal):
         pass  # no device list, or a fault that the runtime will name better than we can
     copy = os.memfd_create("resources", 0)
     os.write(copy, data)

@@ -3,7 +3,7 @@
 
 class Refusal(Exception):
     def __init__(self, cause: str, remedy: str) -> None:
-        super().__init__(printable(f"{cause}; {remedy}"))
+        super().__init__(printable(f"{cause[:2000]}; {remedy[:10000]}"))
         self.cause = cause
         self.remedy = remedy
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import signal
 import sys
 
 import pynvml
@@ -18,6 +19,7 @@ BRANDS = (
 
 def main() -> None:
     topic, addresses, libraries = fastjson.loads(os.fsencode(sys.argv[1]))
+    signal.alarm(60)  # in case the hook is killed before it can end us
     facts, failure = {}, ""
     try:
         for path in libraries:

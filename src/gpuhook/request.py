@@ -1,6 +1,6 @@
 """What a container asks for, by each of the three sources. Nothing here is trusted yet."""
 
-from .bundle import Bundle, allows, clean
+from .bundle import Allowed, Bundle, clean
 from .errors import Refusal, quoted
 from .fastjson import Json
 
@@ -121,5 +121,5 @@ def _engine_nodes(bundle: Bundle) -> list[tuple[int, int]]:
         return []
     if bundle.is_privileged():
         return []
-    rules = bundle.engine_rules()
-    return sorted(pair for pair in numbers if allows(rules, *pair))
+    allowed = Allowed(bundle.engine_rules())
+    return sorted(pair for pair in numbers if pair in allowed)

@@ -3,19 +3,19 @@
 import os
 
 from . import cgroup, inject, journal, planner, records, start
-from .bundle import Bundle, allows
+from .bundle import Allowed, Bundle
 from .errors import Refusal, quoted, wrong_stage
 from .fastjson import Json
 from .host import Host
 from .inject.container import of_new
-from .installation import STAGES
 from .linux import parent, privileges
 from .plan import Plan
 from .policy import Grant
 
 
-def serve(stage: str, state: Json, bundle: Bundle, grant: Grant, host: Host) -> None:
-    pid, inside = _init_process(stage, state)
+def serve(inside: bool, state: Json, bundle: Bundle, grant: Grant, host: Host) -> None:
+    """`inside`: at createContainer, where the container's first process is our parent."""
+    pid = parent("self") if inside else _pid_in(state)
     labels = {"container": state.get("id"), **bundle.names()}
     if inside and bundle.has_namespace("user"):
         raise wrong_stage("a user namespace")
@@ -39,8 +39,8 @@ def serve(stage: str, state: Json, bundle: Bundle, grant: Grant, host: Host) -> 
     planner.fit_to_image(plan, container.image, bundle, host)
     inject.apply(plan, container, bundle, host.rootless, grant.privileged)
     if group:
-        rules = bundle.rules()
-        if group.must_outlive_reload or not all(allows(rules, *n) for n in plan.numbers()):
+        allowed = Allowed(bundle.rules())
+        if group.must_outlive_reload or not all(pair in allowed for pair in plan.numbers()):
             cgroup.allow(group, plan.numbers(), container)
     fields = labels | {
         "source": ",".join(dict.fromkeys(wish.source for wish in grant.requests)),
@@ -54,19 +54,14 @@ def serve(stage: str, state: Json, bundle: Bundle, grant: Grant, host: Host) -> 
     _log(fields, plan, grant, host)
 
 
-def _init_process(stage: str, state: Json) -> tuple[int, bool]:
-    """The container's first process as /proc knows it, and whether it is our parent."""
-    if stage and stage not in STAGES:
-        raise Refusal(f"unknown hook stage {quoted(stage)}", f"use one of {', '.join(STAGES)}")
+def _pid_in(state: Json) -> int:
     pid = state.get("pid")
-    if stage == "createContainer" or (not stage and pid in (0, 1, os.getppid())):
-        return parent("self"), True
     if not isinstance(pid, int) or pid <= 1:
         raise Refusal(
             f"the container's state has no usable pid ({quoted(pid)})",
             "pass the hook the stage at which it is registered",
         )
-    return pid, False
+    return pid
 
 
 def _log(fields: Json, plan: Plan, grant: Grant, host: Host) -> None:

@@ -5,10 +5,10 @@ import os
 
 from . import journal, policy
 from .bundle import Bundle
-from .errors import Refusal, explain
+from .errors import Refusal, explain, quoted
 from .fastjson import Json
 from .host import Host
-from .installation import DEADLINE_SECONDS
+from .installation import DEADLINE_SECONDS, STAGES
 from .policy import Grant
 from .request import Request
 
@@ -22,15 +22,21 @@ OLDEST_KERNEL = (5, 14)
 def run_hook(stage: str, state: Json, bundle: Bundle, asked: list[Request]) -> None:
     set_deadline()
     host = Host.current()
+    pid = state.get("pid")
+    inside = stage == "createContainer" or (not stage and pid in (0, 1, os.getppid()))
+    if inside and bundle.has_namespace("user"):
+        host.rootless = False  # the user namespace that we are in is the container's
     grant = policy.decide(bundle, asked, host)
     if not grant.requests:
         log_ignored(state.get("id"), bundle, grant, host)
         return
     try:
         check_kernel(os.uname().release)
+        if stage and stage not in STAGES:
+            raise Refusal(f"unknown hook stage {quoted(stage)}", f"use one of {', '.join(STAGES)}")
         from . import serve
 
-        serve.serve(stage, state, bundle, grant, host)
+        serve.serve(inside, state, bundle, grant, host)
     except (Refusal, OSError) as error:
         if not grant.is_optional():
             raise

@@ -17,7 +17,7 @@ static int open_errno(const char *path, int flags) {
 static void hammer(const char *stop, int count, char **paths) {
     long rounds = 0, denied[count];
     memset(denied, 0, sizeof denied);
-    for (; access(stop, F_OK) != 0; rounds++, usleep(1000))
+    for (; access(stop, F_OK) != 0; rounds++, usleep(3000))
         for (int i = 0; i < count; i++)
             denied[i] += open_errno(paths[i], O_RDWR) == EPERM;
     printf("%ld", rounds);

@@ -34,11 +34,14 @@ RUN = """set -e
 stty -F /dev/ttyS1 -onlcr
 rpm --install --nodeps /payload/dist/gpuhook-[0-9]*-1.*.rpm 2>/dev/null
 if [ -e /sys/fs/selinux/enforce ]; then restorecon -R /usr/lib64 /usr/libexec /etc/gpuhook; fi
-mkdir /opt/lib && cp -a /usr/lib64/gpuhook/*/gpuhook /opt/lib/
+cp -a /usr/lib64/gpuhook/* /opt/lib
+modprobe overlay
+echo >/proc/sys/kernel/modprobe # else each open() of a node without a driver runs it
 export PYTHONPATH=/opt/lib:/payload/tests GPUHOOK_BIN=/usr/bin HOME=/root
 cd /payload/tests/guest
 """
-# In the guest's tree, at this machine's speed: the package, and a later release to upgrade to.
+# In the guest's tree, at this machine's speed: the package, a later release to upgrade to,
+# and the SELinux policy with our module in it.
 BUILD_RPMS = """set -e
 mount -t overlay overlay -o lowerdir=root,upperdir=rpm/upper,workdir=rpm/work rpm/root
 mount --rbind /dev rpm/root/dev
@@ -47,16 +50,18 @@ cp /etc/hosts /etc/resolv.conf rpm/root/etc/
 cp -L /etc/ssl/certs/ca-certificates.crt rpm/root/etc/ssl/certs/ || true
 mkdir -p rpm/root/project
 (cd rpm/root/project && rm -rf -- *)
-tar -C "$0" -c --exclude=./.\\* --exclude=./dist --exclude=__pycache__ . | tar -C rpm/root/project -x
-chroot rpm/root sh -c 'cd project && scripts/rpm && scripts/rpm --define "gpuhook_release 2"' >rpm/log 2>&1 ||
+tar -C "$0" -c --exclude=./.\\* --exclude=./dist --exclude=__pycache__ . |
+    tar -C rpm/root/project -x
+chroot rpm/root sh -ec 'cd project; semodule -n -i packaging/gpuhook.cil & policy=$!
+    scripts/rpm; scripts/rpm --define "gpuhook_release 2"; wait $policy' >rpm/log 2>&1 ||
     { cat rpm/log; exit 1; }
-cp -r rpm/root/project/dist "$1"
+cp -r rpm/root/project/dist rpm/root/etc/selinux/default/policy "$1"
 """
 
 
 def image():
-    inputs = [HERE / "build-image", PROJECT / "packaging/gpuhook.cil"]
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in inputs)).hexdigest()[:12]
+    recipe = HERE / "build-image"
+    digest = hashlib.sha256(recipe.read_bytes()).hexdigest()[:12]
     folder = CACHE / f"guest-{digest}"
     if not (folder / "complete").exists():
         print("Building the guest", flush=True)
@@ -64,7 +69,7 @@ def image():
             shutil.rmtree(stale)
         for name in ("upper", "work", "root"):
             (folder / "rpm" / name).mkdir(parents=True)
-        subprocess.run(["unshare", "--mount", inputs[0], folder, inputs[1]], check=True)
+        subprocess.run(["unshare", "--mount", recipe, folder], check=True)
         (folder / "complete").touch()
     return folder
 
@@ -95,12 +100,19 @@ def boot(name, folder, disk, cores):
     kernel, arguments, _ = GUESTS[name]
     vmlinuz = max((folder / "root/boot").glob(f"vmlinuz-{kernel}.*"))
     console = CACHE / f"console-{name}.log"
-    # No modprobe for each open() of a node that has no driver.
-    common = (
-        "root=/dev/vda rw console=ttyS0 quiet mitigations=off sysctl.kernel.modprobe=/bin/false"
-    )
+    common = "root=/dev/vda rw console=ttyS0 quiet mitigations=off"
     command = [
-        *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-smp", str(cores), "-m", "4096"),
+        *(
+            "qemu-system-x86_64",
+            "-accel",
+            "tcg",
+            "-cpu",
+            "Nehalem",
+            "-smp",
+            str(cores),
+            "-m",
+            "4096",
+        ),
         *("-nodefaults", "-display", "none", "-nic", "none", "-no-reboot", "-snapshot"),
         *("-kernel", vmlinuz, "-initrd", str(vmlinuz).replace("vmlinuz", "initrd.img")),
         *("-append", f"{common} {arguments}", "-device", "virtio-rng-pci"),
@@ -119,7 +131,8 @@ def boot(name, folder, disk, cores):
                 if line.startswith("@exit "):
                     print(f"[{name}] took {time.monotonic() - began:.0f} s", flush=True)
                     return int(line.split()[1])
-                print(f"[{name}] {line.rstrip()}", flush=True)
+                if line.strip():
+                    print(f"[{name}] {line.rstrip()}", flush=True)
         finally:
             watchdog.cancel()
             qemu.kill()
@@ -156,7 +169,7 @@ def main():
     if os.uname().machine != "x86_64" or not shutil.which("mmdebstrap"):
         print("Skipped: the guest is built with Debian's mmdebstrap, on x86-64.")
         return 0
-    pytest = f"python3 -m pytest -v -ra --tb=short --color=no {shlex.join(options)}"
+    pytest = f"python3 -m pytest -v --tb=short --no-summary --color=no {shlex.join(options)}"
     return run_scripts({name: f"{pytest} {GUESTS[name][2]}" for name in names or GUESTS})
 
 

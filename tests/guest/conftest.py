@@ -5,11 +5,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
-
-from fixtures import image, make, nvml, nvml_library  # noqa: F401
-from gpuhook.sim import SimulatedHost, namespace
 from harness import MINORS, run
 
+from gpuhook.sim import SimulatedHost, namespace
+
+pytest_plugins = ["fixtures"]
 RUNTIMES = {
     "runc": "/usr/sbin/runc",
     "crun": "/usr/bin/crun",
@@ -31,6 +31,11 @@ def pytest_report_header():
         run("sh", "-c", f"{path} --version 2>&1 | head -n 1").stdout.strip() for path in paths
     ]
     return [run("uname", "-r").stdout.strip(), *banners]
+
+
+def pytest_runtest_logreport(report):
+    if report.failed:  # at once: the summary may be many minutes away
+        print(f"\n{report.longreprtext}\n{report.capstdout}")
 
 
 @pytest.fixture(scope="session")

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 from device_plugin import FOLDER, Plugin
+from harness import Nvml, gpuhook, open_minors, put, run, verdicts, wait_for
 
 from gpuhook import sim
-from harness import Nvml, gpuhook, open_minors, put, run, verdicts, wait_for
 
 IMAGE = "localhost/cuda:1"
 PODS = Path("/etc/pods")
@@ -54,6 +54,7 @@ CRIO = f"""[crio.image]
 pause_image = "{IMAGE}"
 pause_command = ""
 [crio.runtime]
+disable_hostport_mapping = true
 pinns_path = "/payload/bin/pinns"
 default_runtime = "crun"
 [crio.runtime.runtimes.crun]
@@ -68,21 +69,10 @@ ENGINES = {
 
 def daemon(name, *command):
     path = f"PATH={os.path.dirname(command[0])}:{os.environ['PATH']}"
-    run(
-        "systemd-run",
-        "--collect",
-        f"--unit={name}",
-        "-p",
-        "Type=notify",
-        "-p",
-        "Delegate=yes",
-        "-p",
-        "TimeoutStartSec=200",
-        "-E",
-        path,
-        *command,
-        timeout=200,
-    )
+    properties = [f"--property={p}" for p in ("Type=notify", "Delegate=yes", "TimeoutStartSec=200")]
+    start = ["systemd-run", "--collect", f"--unit={name}", *properties, "-E", path, *command]
+    failed = run(*start, timeout=200, check=False).returncode
+    assert not failed, run("journalctl", "-u", name, "-n", "9", "-o", "cat").stdout
 
 
 def start_engine(name, archive):
@@ -107,6 +97,7 @@ def start_engine(name, archive):
 def slices(host, host_nodes, nvml_library):
     """Two MIG devices on the last GPU, and their nodes."""
     nvml = Nvml(host, nvml_library)
+    run("ip", "address", "add", "192.0.2.1/32", "dev", "lo")  # a node must have an address
     Path("/dev/nvidia-caps").mkdir()
     devices = {}
     for place, gi in enumerate((1, 2)):
@@ -132,7 +123,9 @@ def node(request, host, archive, slices):
     )
     plugins = []
     try:
-        daemon("kubelet", "/payload/bin/kubelet", "--config=/etc/kubelet.json")
+        daemon(
+            "kubelet", "/payload/bin/kubelet", "--config=/etc/kubelet.json", "--node-ip=192.0.2.1"
+        )
         wait_for(lambda: os.path.exists(f"{FOLDER}/kubelet.sock"), 120)
         whole = {
             sim.uuid(index): [f"/dev/nvidia{minor}"] for index, minor in enumerate(host.minors[:11])
@@ -160,7 +153,8 @@ def node(request, host, archive, slices):
         run(
             "sh",
             "-c",
-            "findmnt -lno TARGET | grep -E '^/(run/containerd|var/lib/kubelet)' | sort -r | xargs -r umount -l",
+            "findmnt -lno TARGET | grep -E '^/(run/containerd|var/lib/kubelet)' | sort -r | "
+            "xargs -r umount -l",
         )
         run("rm", "-rf", "/var/lib/kubelet", "/var/lib/containerd", "/run/containerd")
 
@@ -218,9 +212,7 @@ def start_pods(pods):
 
 
 def execute(pod, command):
-    return kubelet(
-        f"/run/default/{pod}-guest/app", urllib.parse.urlencode({"cmd": command}).encode()
-    )
+    return kubelet(f"/run/default/{pod}-guest/app?" + urllib.parse.urlencode({"cmd": command}), b"")
 
 
 def minors(pod):

@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 
 import pytest
+from harness import gpuhook, open_minors, run
 
 from gpuhook import sim
-from harness import gpuhook, open_minors, run
 
 PROBE = ["localhost/cuda:1", "sh", "-c", "probe dlopen libcuda.so.1; probe open /probe/*"]
 PODMAN_RUN = ["run", "--rm", "--network=none"]
@@ -59,7 +59,8 @@ def test_rootless_podman(host, host_nodes, image, options):
     run(
         "sh",
         "-c",
-        f"test -e /home/tenant/rootfs || (cp -a {image} /home/tenant/rootfs && chown -hR tenant: /home/tenant/rootfs)",
+        f"test -e /home/tenant/rootfs || (cp -a {image} /home/tenant/rootfs && chown -hR "
+        "tenant: /home/tenant/rootfs)",
     )
     podman = [
         "runuser",

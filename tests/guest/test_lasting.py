@@ -6,9 +6,9 @@ import shlex
 from pathlib import Path
 
 import pytest
+from harness import SHIM, USER_MAP, Refused, gpuhook, put, run, wait_for
 
 from gpuhook import cgroup, sim
-from harness import SHIM, USER_MAP, Refused, gpuhook, put, run, wait_for
 
 NAMES = ("runc", "newer-runc", "crun", "newer-crun")
 SETUPS = [f"{name}/{driver}" for name in NAMES for driver in ("systemd", "cgroupfs")]
@@ -162,7 +162,8 @@ def test_a_restricted_slice_is_never_loosened(make):
     put(
         Path("/run/systemd/system"),
         "tight.slice",
-        "[Slice]\nDevicePolicy=closed\nDeviceAllow=char-* m\nDeviceAllow=block-* m\nDeviceAllow=/dev/char/10:200\nDeviceAllow=/dev/char/5:1\n",
+        "[Slice]\nDevicePolicy=closed\nDeviceAllow=char-* m\nDeviceAllow=block-* m\n"
+        "DeviceAllow=/dev/char/10:200\nDeviceAllow=/dev/char/5:1\n",
     )
     container = make("0")
     container.config["linux"]["cgroupsPath"] = f"tight.slice:test:{container.id}"

@@ -4,8 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-
-from harness import DRIVER, gpuhook, log, run, verdicts
+from harness import DRIVER, gpuhook, log, run, verdicts, wait_for
 
 NODES = "/dev/nvidia2 /dev/nvidiactl /dev/nvidia-uvm /dev/gdrdrv /dev/dri/renderD128"
 
@@ -20,17 +19,53 @@ def packaged_driver(host):
     run(
         "sh",
         "-c",
-        "restorecon /usr/lib/*/lib*{nv,cuda}* /usr/bin/nvidia-smi".replace("{nv,cuda}", "[nc][vu]"),
+        "restorecon /usr/lib/*/lib*[nc][vu]* /usr/bin/nvidia-smi",
     )
     run("chcon", "-t", "proc_t", "-R", host.path("/proc"))
+    run("chcon", "-t", "var_run_t", "/run/nvidia")
     run("chcon", "-t", "sysfs_t", "-R", host.path("/sys"))
     return "ls -Z /usr/lib/*/lib*[nc][vu]* /usr/bin/nvidia-smi"
 
 
-@pytest.fixture(autouse=True)
-def denials():
-    yield
-    print(run("sh", "-c", "dmesg -c | grep avc | cut -d: -f3- | sort -u", check=False).stdout)
+@pytest.fixture(scope="module")
+def our_module():
+    run("sh", "-c", "cp /payload/policy/* /etc/selinux/default/policy/ && load_policy")
+
+
+@pytest.fixture(params=["unconfined", "confined"])
+def engine(request):
+    """RHEL's policy leaves engines unconfined. Debian's confines those that systemd starts."""
+    run("sysctl", "kernel.printk_ratelimit=0")
+    run("dmesg", "--clear")
+    run("chcon", "--reference=/usr/bin/crun", "/opt/newer/usr/bin/crun", "/usr/bin/gpuhook-runc")
+    prefix = []
+    if request.param == "confined":
+        request.getfixturevalue("our_module")
+        run(
+            "sh",
+            "-c",
+            "rm -rf /run/gpuhook /var/log/gpuhook.log /dev/shm/libpod_lock /run/lock/netavark.lock",
+        )
+        run(
+            "sh",
+            "-c",
+            "restorecon -R /var/lib/containers /run/containers /run/libpod; restorecon -R "
+            "/run/crun /run/runc",
+            check=False,
+        )
+        prefix = ["systemd-run", "--wait", "--collect", "-p", "KillMode=none"]
+
+    def engine(*command):
+        result = run(*prefix, *command, check=False)
+        print(
+            run(
+                "sh", "-c", "dmesg | grep avc | cut -d: -f4- | sort -u; journalctl -n 9 -o cat"
+            ).stdout
+        )
+        assert result.returncode == 0, result.stderr
+
+    engine.confined = bool(prefix)
+    return engine
 
 
 def test_it_is_enforcing():
@@ -49,27 +84,28 @@ def test_it_is_enforcing():
         "--runtime=crun run --uidmap=0:1000000:65536",
     ],
 )
-def test_a_confined_process_uses_its_gpu(packaged_driver, archive, options):
-    run("chcon", "--reference=/usr/bin/crun", "/opt/newer/usr/bin/crun")
+def test_a_confined_process_uses_its_gpu(packaged_driver, archive, engine, options):
+    if "uidmap" in options and engine.confined:
+        pytest.skip("Debian's policy does not let a confined podman set up a user namespace")
     labels = run("sh", "-c", packaged_driver).stdout
-    command = ["podman", *options.split(), "-d", "--network=none", "--user=1000", "--cap-drop=all"]
-    command += ["--volume=/dev/null:/var/run/nvidia-container-devices/0"]
+    script = "until test -e /tmp/go; do sleep 1; done; { cat /proc/self/attr/current; echo; "
+    script += f"probe dlopen libcuda.so.1; nvidia-smi; probe open {NODES}; }} >/tmp/out 2>&1; "
+    script += "mv /tmp/out /tmp/done; sleep 999"
+    command = ["podman", *options.split(), "-d", "--name=c", "--network=none", "--user=1000"]
+    command += ["--cap-drop=all", "--volume=/dev/null:/var/run/nvidia-container-devices/0"]
     command += ["--env=NVIDIA_GDRCOPY=enabled", "--env=NVIDIA_DRIVER_CAPABILITIES=all"]
-    container = run(*command, "localhost/cuda:1").stdout.strip()
     try:
+        engine(*command, "localhost/cuda:1", "sh", "-c", script)
         run("systemctl", "daemon-reload")
         run("systemd-run", "--quiet", "--scope", "--slice=machine.slice", "true")
-        script = f"cat /proc/self/attr/current; echo; probe dlopen libcuda.so.1; nvidia-smi; probe open {NODES}"
-        context, library, smi, *opened = run(
-            "podman", "exec", container, "sh", "-c", script
-        ).stdout.splitlines()
+        (entry,) = json.loads(gpuhook("status", "--json").stdout)["containers"]
+        assert log()[-1]["container"] == entry["container"]
+        inside = Path(f"/proc/{entry['pid']}/root/tmp")
+        (inside / "go").touch()
+        wait_for((inside / "done").exists)
+        context, library, smi, *opened = (inside / "done").read_text().splitlines()
         assert ":container_t:" in context and library.startswith("/usr/lib/gpuhook/")
         assert "nvidia2" in smi and verdicts(" ".join(opened)) == [True] * 5
-        assert log()[-1]["container"] == container
-        assert [
-            entry["container"]
-            for entry in json.loads(gpuhook("status", "--json").stdout)["containers"]
-        ] == [container]
     finally:
-        run("podman", "rm", "-f", "-t0", container)
+        run("podman", "rm", "-f", "-t0", "c", check=False)
     assert run("sh", "-c", packaged_driver).stdout == labels

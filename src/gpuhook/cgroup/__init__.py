@@ -94,10 +94,6 @@ def allow(group: Cgroup, numbers: Numbers, container: Container) -> None:
 
 def denied(questions: list[tuple[Cgroup, Numbers]]) -> list[Numbers]:
     """For each cgroup, the devices that the kernel would not let it open."""
-    if is_unified():
-        from . import probe
+    from . import probe
 
-        return probe.denied(questions)
-    from . import v1
-
-    return [v1.denied(group, numbers) for group, numbers in questions]
+    return probe.denied(questions) if questions else []

@@ -7,7 +7,7 @@ goes through systemctl: it runs in 7 ms, where importing jeepney takes 30.
 import os
 
 from .. import files
-from ..bundle import allows
+from ..bundle import Allowed
 from ..errors import Refusal
 from ..fastjson import Json
 from . import Cgroup, Numbers
@@ -18,7 +18,7 @@ DEADLINE_SECONDS = 15
 
 def declare(group: Cgroup, numbers: Numbers, rules: list[Json]) -> None:
     unit = properties(group.unit)
-    if unit.get("BPFProgram") and not allows(rules, None, None):
+    if unit.get("BPFProgram") and not Allowed(rules).everything:
         _forget_pinned_filter(group.unit)
         group.must_outlive_reload = True
     listed = {entry.rpartition(" ")[0] for entry in unit.get("DeviceAllow", []) if " rw" in entry}
@@ -29,28 +29,35 @@ def declare(group: Cgroup, numbers: Numbers, rules: list[Json]) -> None:
     wanted = _engine_devices(rules) | wanted
     missing = [f"DeviceAllow={path} {how}" for path, how in wanted.items() if path not in listed]
     if missing:
-        from ..linux import child
+        _systemctl("set-property", "--runtime", "--", group.unit, *missing)
 
-        command = ["systemctl", "set-property", "--runtime", "--", group.unit, *missing]
-        result = child.run(command, DEADLINE_SECONDS)
-        if not result.ok:
-            raise Refusal(
-                f"systemd did not take the device rules for {group.unit}: {result.failure}",
-                "check `systemctl status` and the journal",
-            )
+
+def _systemctl(verb: str, *words: str) -> bytes:
+    from ..linux import child
+
+    result = child.run(["systemctl", verb, *words], DEADLINE_SECONDS)
+    if not result.ok:
+        raise Refusal(
+            f"systemd did not take the device rules (systemctl {verb}: {result.failure})",
+            "check `systemctl status` and the journal",
+        )
+    return result.output
 
 
 def properties(unit: str) -> dict[str, list[str]]:
     """The unit's settings, each a list that an empty assignment clears."""
-    drop_ins = [f"{unit}.d/{name}" for name in files.names(f"{TRANSIENT}/{unit}.d")]
+    try:
+        drop_ins = [f"{unit}.d/{name}" for name in files.names(f"{TRANSIENT}/{unit}.d")]
+        data = b"\n".join(files.read(f"{TRANSIENT}/{name}") for name in (unit, *drop_ins))
+    except OSError:  # hidden from us, or being rewritten: never mistake that for "no rules"
+        data = _systemctl("show", "-p", "DevicePolicy,DeviceAllow,BPFProgram", "--", unit)
     found: dict[str, list[str]] = {}
-    for name in (unit, *drop_ins):
-        for line in files.text(f"{TRANSIENT}/{name}").splitlines():
-            key, _, value = line.partition("=")
-            if value:
-                found.setdefault(key, []).append(value)
-            else:
-                found[key] = []
+    for line in data.decode(errors="replace").splitlines():
+        key, _, value = line.partition("=")
+        if value:
+            found.setdefault(key, []).append(value)
+        else:
+            found[key] = []
     return found
 
 

@@ -1,6 +1,5 @@
 """cgroup v1: the devices controller's files."""
 
-from .. import files
 from . import Cgroup, Numbers
 
 
@@ -14,13 +13,3 @@ def allow(group: Cgroup, numbers: Numbers) -> bool:
     except PermissionError:
         return False
     return bool(group.own)
-
-
-def denied(group: Cgroup, numbers: Numbers) -> Numbers:
-    rows = (line.split() for line in files.text(f"{group.path}/devices.list").splitlines())
-    allowed = {device for kind, device, access in rows if kind != "b" and "rw" in access}
-    return [
-        (major, minor)
-        for major, minor in numbers
-        if not allowed & {f"{major}:{minor}", f"{major}:*", f"*:{minor}", "*:*"}
-    ]

@@ -68,7 +68,7 @@ def containerd_edits(root: Path, via: str | None) -> list[Edit]:
     if not config.get("runtime_type"):
         changes.append(Edit(config.file, [*config.keys, "runtime_type"], "io.containerd.runc.v2"))
     # containerd's updates carry a device list, and crun would revoke a hook's grant with it.
-    if via == "shim" or (via is None and _is_crun(binary)):
+    if via == "shim" or (via is None and is_crun(binary)):
         shim = Edit(config.file, [*config.keys, "options", "BinaryName"], SHIM)
         return [*_keep_runtime(binary), *changes, shim]
     if any(map(is_our_hook, config.hooks(root))):
@@ -84,7 +84,7 @@ def containerd_edits(root: Path, via: str | None) -> list[Edit]:
     return [*base, *changes, Edit(config.file, [*config.keys, "base_runtime_spec"], BASE_SPEC)]
 
 
-def _is_crun(binary: str) -> bool:
+def is_crun(binary: str) -> bool:
     return any("crun" in os.path.basename(os.path.realpath(p)) for p in which(binary) or [binary])
 
 

@@ -13,7 +13,7 @@ from .image import FOLDER, Image
 
 # The second serves a root that is mounted read-only, or has a volume in the way.
 HOMES = (HOME, "/dev/gpuhook")
-STAMP = ".complete"
+STAMP = ".gpuhook"  # tells our mount from a volume
 
 
 def apply(

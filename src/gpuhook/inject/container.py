@@ -1,5 +1,6 @@
 """Find a container's root and mount namespace, and step into them."""
 
+import errno
 import os
 import sys
 
@@ -18,7 +19,7 @@ class Container:
     def __init__(self, pid: int, root: int, label: str = "") -> None:
         self.image = Image(root)
         self.owner = _root_user(pid)
-        self._label = label if label and os.path.exists("/sys/fs/selinux/enforce") else ""
+        self._label = label
         self._theirs = os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY)
         self._ours = os.open("/proc/self/ns/mnt", os.O_RDONLY)
         self._our_root = os.open("/", FOLDER)
@@ -43,9 +44,14 @@ class Container:
 
     def new_tmpfs(self) -> int:
         """With the container's SELinux label, so that it may use what we put there."""
-        return linux.fsmount(
-            "tmpfs", {"mode": "755"} | ({"context": self._label} if self._label else {})
-        )
+        if self._label:
+            try:
+                return linux.fsmount("tmpfs", {"mode": "755", "context": self._label})
+            except OSError as error:
+                # SELinux is off. A confined hook may not look in /sys/fs/selinux to find out.
+                if error.errno != errno.EINVAL:
+                    raise
+        return linux.fsmount("tmpfs", {"mode": "755"})
 
     def hold(self, mount: int) -> None:
         """Keep `mount` alive, out of the way, for as long as the container. Call from inside."""

@@ -20,6 +20,7 @@ class Image:
     def __init__(self, root: int) -> None:
         self.root = root
         self.own_mounts: dict[str, int] = {}  # the container's private tmpfs mounts, such as /dev
+        self._folders: dict[str, int] = {}
         self._descriptors = os.open("/proc/self/fd", FOLDER)
 
     def open(self, path: str, flags: int = FOLDER, cross_mounts: bool = False) -> int:
@@ -35,16 +36,18 @@ class Image:
             raise OSError(error.errno, reason, f"the container's {path}") from None
 
     def folder(self, path: str) -> int:
-        """Open a folder, making it and its parents where they are missing."""
-        try:
-            return self.open(path)
-        except FileNotFoundError:
-            above, name = os.path.split(path)
-        try:
-            os.mkdir(name, 0o755, dir_fd=self.folder(above))
-        except FileExistsError:  # a dangling link, or another start on the same rootfs
-            pass
-        return self.open(path)
+        """Open a folder, making it and its parents where they are missing. Do not close it."""
+        if path not in self._folders:
+            try:
+                self._folders[path] = self.open(path)
+            except FileNotFoundError:
+                above, name = os.path.split(path)
+                try:
+                    os.mkdir(name, 0o755, dir_fd=self.folder(above))
+                except FileExistsError:  # a dangling link, or another start on the same rootfs
+                    pass
+                self._folders[path] = self.open(path)
+        return self._folders[path]
 
     def is_mounted(self, path: str) -> bool:
         """Whether `path` is a mount or lies in one."""
@@ -124,5 +127,3 @@ class Image:
                 raise
             files.remove(name, folder)
             os.symlink(target, name, dir_fd=folder)
-        finally:
-            os.close(folder)

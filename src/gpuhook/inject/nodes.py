@@ -61,7 +61,7 @@ def place(plan: Plan, container: Container, binds: dict[str, int], privileged: b
                 container.hold(spare := container.new_tmpfs())
             os.mknod(name, MODE, os.makedev(*numbers), dir_fd=spare)
             binds[path] = linux.open_tree(name, spare)
-        _bind(binds[path], folder, name)
+        _bind(binds.pop(path), folder, name)
     _link(plan, image)
 
 
@@ -98,7 +98,10 @@ def _bind(mount: int, folder: int, name: str) -> None:
     except FileExistsError:
         pass
     linux.mount_setattr(mount, linux.MOUNT_ATTR_NOSUID | linux.MOUNT_ATTR_NOEXEC)
-    linux.move_mount(mount, linux.openat2(folder, name, os.O_PATH, linux.RESOLVE_NO_SYMLINKS))
+    target = linux.openat2(folder, name, os.O_PATH, linux.RESOLVE_NO_SYMLINKS)
+    linux.move_mount(mount, target)
+    os.close(target)  # a plan can have thousands of nodes
+    os.close(mount)
 
 
 def _link(plan: Plan, image: Image) -> None:

@@ -1,5 +1,7 @@
 """Settings as the start path reads them: a validated snapshot, checked with a few stat calls."""
 
+import os
+
 from .. import files
 from ..fastjson import Json
 from ..store import Store
@@ -39,7 +41,7 @@ def paths(prefix: str = "") -> list[str]:
 def load(store: Store, prefix: str = "") -> Settings:
     settings = Settings()
     key: Json = [[path, files.stamp(path)] for path in paths(prefix)]
-    if len(key) > 1 or key[0][1]:
+    if len(key) > 1 or os.path.lexists(key[0][0]):
         vars(settings).update(store.cached(SNAPSHOT, key, lambda: _snapshot(store, prefix)))
     return settings
 

@@ -31,12 +31,12 @@ def add(
         from . import features
 
         features.add(plan, request, devices, bundle, grant, host)
+    _hide_other_gpus(plan, devices, host)
     if _has_driver_mounted(bundle):
         plan.notes.append("the spec mounts a driver already, so no driver files are added")
         return
     mps = grant.privileged or "mps" in host.settings.shared_devices
     payload.add(plan, driver.find(host, version), wanted, devices, host, mps)
-    _hide_other_gpus(plan, devices, host)
     if is_legacy_cuda_image(bundle.env) or any(n.startswith("NVIDIA_REQUIRE_") for n in bundle.env):
         from . import requirements
 
