@@ -85,8 +85,8 @@ class Bench:
             run("cp", "-a", self.images[0], rootfs)
             words = random.Random(libraries)
             for number in range(libraries):
-                name = (f"lib{''.join(words.choices('abcdefghilmnoprstuvxX', k=6))}{number % "
-f"7}.so.{number % 30}")
+                stem = "".join(words.choices("abcdefghilmnoprstuvxX", k=6))
+                name = f"lib{stem}{number % 7}.so.{number % 30}"
                 put(rootfs, f"{LIBS.removeprefix(DRIVER)}/{name}.1", shared_object(name))
             run("ldconfig", "-r", rootfs)
         return self.images[libraries]

@@ -79,7 +79,8 @@ def test_markers_lose_their_id_mapping(shimmed):
 def recorder(host):
     script = f"""#!{sys.executable} -IS
 import json, os, sys
-print(json.dumps({{"args": sys.argv[1:], "fds": sorted(os.listdir("/proc/self/fd")), "pid": os.getpid()}}))
+fds = os.listdir("/proc/self/fd")
+print(json.dumps({{"args": sys.argv[1:], "fds": fds, "pid": os.getpid()}}))
 sys.exit(42)
 """
     host.write("/run/recorder", script, 0o755)
