@@ -3,8 +3,9 @@
 import pytest
 from harness import SHIM, hook_entry, run
 
-NO_GPU = {"os", "stat", "_stat", "posixpath", "genericpath", "_collections_abc", "_json"}
-GPU = NO_GPU | {"errno", "_struct", "_ctypes", "prctl", "_prctl"}
+NO_GPU = {"_stat", "_json"}
+GPU = NO_GPU | {"os", "stat", "posixpath", "genericpath", "_collections_abc"}
+GPU |= {"errno", "_struct", "_ctypes", "prctl", "_prctl"}
 FIRST = {"gpuhook", "gpuhook.errors", "gpuhook.fastjson"}
 
 

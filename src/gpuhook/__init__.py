@@ -1,7 +1,8 @@
 """Gives a container exactly the GPUs it was allocated.
 
 Modules on the start path run for every container on a node and import almost nothing: no
-`typing`, `dataclasses`, `json` or `re`. tests/test_imports.py holds the list.
+`typing`, `dataclasses`, `json` or `re`. Those that run for containers without GPUs use `posix` in
+place of `os`, which takes 1.3 ms to import. tests/test_imports.py holds the list.
 """
 
 __version__ = "0.1.0"

@@ -1,6 +1,6 @@
 """An OCI bundle's config.json, and the questions that gpuhook asks of it."""
 
-import os
+import posix
 
 from . import fastjson
 from .errors import Refusal, quoted
@@ -15,7 +15,6 @@ class OverLimit(Refusal):
 
     def __init__(self, path: str, fault: str) -> None:
         super().__init__(f"{path} {fault}", "shrink the container's spec")
-        self.path = path
 
 
 class Bundle:
@@ -57,6 +56,8 @@ class Bundle:
         )
 
     def rootfs(self) -> str:
+        import os
+
         path = self.get(str, "root", "path")
         if not path:
             raise Refusal(f"{self.path} has no root.path", "correct the file")
@@ -97,8 +98,8 @@ class Bundle:
 def load(path: str) -> Bundle:
     try:
         # O_NONBLOCK: a FIFO in place of the file must not hang the start.
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            size = os.fstat(file.fileno()).st_size
+        with open(posix.open(path, posix.O_RDONLY | posix.O_NONBLOCK), "rb") as file:
+            size = posix.fstat(file.fileno()).st_size
             if size > MAX_BYTES:
                 raise OverLimit(path, f"is larger than {MAX_BYTES >> 20} MiB")
             return Bundle(path, fastjson.loads(file.read(size or MAX_BYTES) or b""))
@@ -110,8 +111,22 @@ def load(path: str) -> Bundle:
         raise Refusal(f"{path} is not valid JSON: {error}", "correct the file") from None
 
 
+def load_if_it_matters(path: str) -> Bundle | None:
+    """None for a bundle beyond our limits that can be granted nothing: it must still start."""
+    try:
+        return load(path)
+    except OverLimit:
+        from . import unreadable
+
+        if unreadable.may_be_granted(path):
+            raise
+        return None
+
+
 def clean(path: Json) -> str:
     """A mount's path as the runtime will read it."""
+    import os
+
     return os.path.normpath("/" + path.lstrip("/")) if isinstance(path, str) else ""
 
 

@@ -1,40 +1,23 @@
-"""The shim's two edits: config.json before a create, and the device list of an update."""
+"""The shim's edit of config.json."""
 
 import _signal
-import os
+import posix
 
 from . import fastjson, files, request
-from .bundle import OUR_RULE, Allowed, Bundle, OverLimit, load
-from .errors import Refusal
+from .bundle import OUR_RULE, Allowed, Bundle, load_if_it_matters
 from .fastjson import Json
 from .host import Host
 from .installation import STAGES, hook_entry, is_our_hook
 from .runtime_args import Call
 
 
-def prepare(call: Call, runtime: str, environment: dict[bytes, bytes], host: Host) -> None:
-    if call.command == "update":
-        if "resources" in call.options:
-            _keep_rules_in_update(call, runtime, environment)
-        return
-    path = _config_path(call)
-    try:
-        bundle = load(path)
-    except OverLimit:
-        from . import unreadable
+def prepare(call: Call, host: Host) -> None:
+    bundle = load_if_it_matters(call.config_path())
+    if bundle and edit_config(bundle, call.container, host):
+        import os
 
-        if unreadable.may_be_granted(path):
-            raise
-        return
-    if edit_config(bundle, call.container, host):
-        path = os.path.realpath(path)
+        path = os.path.realpath(bundle.path)
         files.replace(path, fastjson.dumps(bundle.config), 0o600, like=os.stat(path))
-
-
-def _config_path(call: Call) -> str:
-    if config := call.options.get("config"):  # crun resolves it before it enters the bundle
-        return os.path.abspath(config)
-    return os.path.abspath(os.path.join(call.options.get("bundle", ""), "config.json"))
 
 
 def edit_config(bundle: Bundle, container: str, host: Host) -> bool:
@@ -49,7 +32,7 @@ def edit_config(bundle: Bundle, container: str, host: Host) -> bool:
         grant = policy.decide(bundle, asked, host)
         hooked = any(is_our_hook(hook) for s in STAGES for hook in bundle.items(dict, "hooks", s))
         if not grant.is_optional():
-            start.check_kernel(os.uname().release)
+            start.check_kernel(posix.uname().release)
         plan = start.make_plan(bundle, grant, host) if grant.requests else None
         _signal.alarm(0)  # it would outlive the exec
         if plan and plan.nodes:
@@ -89,47 +72,3 @@ def _unmap_markers(bundle: Bundle) -> bool:
                 mount["options"] = [o for o in mount["options"] if not str(o).startswith(mapping)]
             changed |= mount != before
     return changed
-
-
-def _keep_rules_in_update(call: Call, runtime: str, environment: dict[bytes, bytes]) -> None:
-    """containerd sends its own copy of the device list, and crun would enforce just that."""
-    from .linux import child
-
-    source = call.options["resources"]
-    data = files.read(source) if source != "-" else open(0, "rb", closefd=False).read()  # noqa: SIM115
-    try:
-        resources = fastjson.loads(data)
-        if resources["devices"]:
-            query = [runtime, *call.words[: call.command_at], "state", call.container]
-            state = fastjson.loads(child.run(query, 10, environment).output)
-            rules = load(os.path.join(state["bundle"], "config.json")).rules()
-            if ours := [rule for rule in rules if rule.get(OUR_RULE)]:
-                resources["devices"] += ours
-                data = fastjson.dumps(resources)
-    except (ValueError, KeyError, TypeError, Refusal):
-        pass  # no device list, or a fault that the runtime will name better than we can
-    copy = os.memfd_create("resources", 0)
-    os.write(copy, data)
-    os.lseek(copy, 0, os.SEEK_SET)
-    place = call.places["resources"]
-    call.words[place] = call.words[place].removesuffix(source) + f"/proc/self/fd/{copy}"
-
-
-def report(error: Exception, call: Call) -> None:
-    from . import failure
-
-    try:
-        bundle = load(_config_path(call)) if call.command in ("create", "run") else None
-    except Exception:
-        bundle = None
-    reason = "gpuhook: " + failure.report(error, call.container or None, bundle)
-    # containerd and Docker show the last error in the runtime's log, not its stderr.
-    if log := call.options.get("log", "").removeprefix("file:"):
-        as_json = call.options.get("log-format") == "json"
-        line = fastjson.dumps({"level": "error", "msg": reason}) if as_json else reason.encode()
-        try:
-            if not log.startswith(("journald:", "syslog:")):
-                with open(log, "ab") as file:
-                    file.write(line + b"\n")
-        except OSError:
-            pass

@@ -1,6 +1,6 @@
 """Small file operations on the host."""
 
-import os
+import posix
 
 
 def read(path: str) -> bytes:
@@ -18,15 +18,22 @@ def text(path: str) -> str:
 
 def names(folder: str) -> list[str]:
     try:
-        return sorted(os.listdir(folder))
+        return sorted(posix.listdir(folder))
     except OSError:
         return []
+
+
+def exists(path: str, follow_links: bool = True) -> bool:
+    try:
+        return bool(posix.stat(path, follow_symlinks=follow_links))
+    except OSError:
+        return False
 
 
 def stamp(path: str) -> list[int] | None:
     """A value that changes when the file, or the folder's list of names, does."""
     try:
-        info = os.stat(path)
+        info = posix.stat(path)
     except OSError:
         return None
     return [info.st_dev, info.st_ino, info.st_size, info.st_ctime_ns]
@@ -34,14 +41,14 @@ def stamp(path: str) -> list[int] | None:
 
 def remove(path: str, dir_fd: int | None = None) -> None:
     try:
-        os.unlink(path, dir_fd=dir_fd)
+        posix.unlink(path, dir_fd=dir_fd)
     except FileNotFoundError:
         pass
 
 
 def create(path: str, data: bytes, mode: int, dir_fd: int | None = None) -> None:
     """Write a new file, never through a link."""
-    fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=dir_fd)
+    fd = posix.open(path, posix.O_WRONLY | posix.O_CREAT | posix.O_EXCL, mode, dir_fd=dir_fd)
     with open(fd, "wb") as file:
         file.write(data)
 
@@ -51,16 +58,16 @@ def replace(
     data: bytes,
     mode: int = 0o644,
     dir_fd: int | None = None,
-    like: os.stat_result | None = None,
+    like: posix.stat_result | None = None,
 ) -> None:
     """Put `data` at `path` in one step, with the owner and mode of `like` if given."""
-    draft = f"{path}.{os.urandom(4).hex()}.tmp"
+    draft = f"{path}.{posix.urandom(4).hex()}.tmp"
     try:
         create(draft, data, mode, dir_fd)
         if like:
-            os.chown(draft, like.st_uid, like.st_gid, dir_fd=dir_fd)
-            os.chmod(draft, like.st_mode & 0o7777, dir_fd=dir_fd)
-        os.rename(draft, path, src_dir_fd=dir_fd, dst_dir_fd=dir_fd)
+            posix.chown(draft, like.st_uid, like.st_gid, dir_fd=dir_fd)
+            posix.chmod(draft, like.st_mode & 0o7777, dir_fd=dir_fd)
+        posix.rename(draft, path, src_dir_fd=dir_fd, dst_dir_fd=dir_fd)
     except BaseException:
         remove(draft, dir_fd)
         raise

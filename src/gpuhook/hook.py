@@ -1,10 +1,10 @@
 """gpuhook-hook: the OCI hook. Most containers want no GPU, and leave here within a millisecond."""
 
-import os
+import posix
 import sys
 
 from . import fastjson, request
-from .bundle import MAX_BYTES, Bundle, OverLimit, load
+from .bundle import MAX_BYTES, Bundle, load_if_it_matters
 from .errors import Refusal
 from .fastjson import Json
 
@@ -36,13 +36,13 @@ def main() -> None:
         from . import failure
 
         failure.report(error, state.get("id"), bundle)
-        os._exit(1)
-    os._exit(0)  # tearing the interpreter down would take another millisecond
+        posix._exit(1)
+    posix._exit(0)  # tearing the interpreter down would take another millisecond
 
 
 def _read_state() -> Json:
     try:
-        if os.isatty(0):
+        if posix.isatty(0):
             raise ValueError("standard input is a terminal")
         with open(0, "rb", closefd=False) as stdin:
             data = b""
@@ -64,17 +64,13 @@ def _read_bundle(state: Json, stage: str) -> Bundle | None:
     """None where there is nothing to do."""
     if state.get("status") == "stopped":
         return None
-    path = os.path.join(state["bundle"], "config.json")
+    path = f"{state['bundle'] or '.'}/config.json"
     try:
-        return load(path)
+        return load_if_it_matters(path)
     except Refusal as error:
+        if stage != "createContainer" or not isinstance(error.__cause__, PermissionError):
+            raise
         from . import unreadable
 
-        if isinstance(error, OverLimit):
-            if unreadable.may_be_granted(path):
-                raise
-        elif isinstance(error.__cause__, PermissionError) and stage == "createContainer":
-            unreadable.refuse_if_gpus_are_mounted()
-        else:
-            raise
+        unreadable.refuse_if_gpus_are_mounted()
         return None

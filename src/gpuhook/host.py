@@ -1,6 +1,6 @@
 """The machine that gpuhook runs on: its files, its kernel's device numbers, its settings."""
 
-import os
+import posix
 
 from . import files, settings
 from .fastjson import Json
@@ -30,7 +30,7 @@ class Host:
         return files.names(self.prefix + folder)
 
     def exists(self, path: str) -> bool:
-        return os.path.exists(self.prefix + path)
+        return files.exists(self.prefix + path)
 
     def major(self, driver: str) -> int | None:
         """Asked of the kernel at each start: reloading a module changes its major."""
@@ -45,7 +45,7 @@ def rootless_user() -> int | None:
     """The engine's user as the host knows it, unless that is the real root."""
     mapping = files.text("/proc/self/uid_map").split()
     if not mapping or mapping == ["0", "0", "4294967295"]:
-        return os.geteuid() or None
+        return posix.geteuid() or None
     return int(mapping[1])
 
 

@@ -1,7 +1,8 @@
 """How to call this installation of gpuhook from a runtime."""
 
-import os
+import posix
 import sys
+from _stat import S_ISREG
 
 from .fastjson import Json
 
@@ -15,6 +16,8 @@ ENV = {"PATH": SYSTEM_PATH, "LC_ALL": "C"}
 
 def python_command(module: str) -> list[str]:
     """Run `module.main()` with no regard for the environment, the working folder or `site`."""
+    import os
+
     folders = [os.path.dirname(os.path.dirname(os.path.abspath(__file__)))]
     folders += [p for p in sys.path if p.endswith("-packages") and p.startswith("/")]
     setup = f"import sys;sys.path+={list(dict.fromkeys(folders))!a}"
@@ -23,6 +26,8 @@ def python_command(module: str) -> list[str]:
 
 def program(name: str) -> str:
     """The path of one of our programs, installed beside the one that is running."""
+    import os
+
     beside = os.path.join(os.path.dirname(os.path.abspath(sys.argv[0])), name)
     if os.path.exists(beside):
         return beside
@@ -31,7 +36,7 @@ def program(name: str) -> str:
 
 def hook_entry(stage: str = STAGES[0]) -> Json:
     # The packaged launchers isolate the interpreter themselves; those of a wheel cannot.
-    packaged = sys.flags.isolated and sys.flags.no_site and os.path.isfile(sys.argv[0])
+    packaged = sys.flags.isolated and sys.flags.no_site and sys.argv[0] != "-c"
     command = [program("gpuhook-hook")] if packaged else python_command("gpuhook.hook")
     return {
         "path": command[0],
@@ -49,4 +54,5 @@ def is_our_hook(entry: Json) -> bool:
 def which(name: str, path: str = SYSTEM_PATH) -> list[str]:
     folders = [folder for folder in path.split(":") if folder.startswith("/")]
     places = [name] if "/" in name else [f"{folder}/{name}" for folder in folders]
-    return [place for place in places if os.access(place, os.X_OK) and os.path.isfile(place)]
+    runnable = [place for place in places if posix.access(place, posix.X_OK)]
+    return [place for place in runnable if S_ISREG(posix.stat(place).st_mode)]

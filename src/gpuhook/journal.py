@@ -1,6 +1,6 @@
 """The decision log: one JSON object a line, in a file that rotates itself."""
 
-import os
+import posix
 import time
 
 from . import fastjson
@@ -39,12 +39,12 @@ def logger(host: Host, echo: bool = False) -> Json:
 def append(host: Host, line: bytes) -> None:
     """A log that cannot be written never stops a container."""
     name = path(host)
-    flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK | os.O_NOFOLLOW
+    flags = posix.O_WRONLY | posix.O_APPEND | posix.O_CREAT | posix.O_NONBLOCK | posix.O_NOFOLLOW
     try:
-        with open(os.open(name, flags, 0o640), "wb", buffering=0) as file:
+        with open(posix.open(name, flags, 0o640), "wb", buffering=0) as file:
             file.write(line + b"\n")
-            info = os.fstat(file.fileno())
-            if info.st_size > MAX_BYTES and os.path.samestat(info, os.stat(name)):
-                os.rename(name, name + ".1")
+            info = posix.fstat(file.fileno())
+            if info.st_size > MAX_BYTES and info.st_ino == posix.stat(name).st_ino:
+                posix.rename(name, name + ".1")
     except OSError:
         pass

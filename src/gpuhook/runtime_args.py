@@ -16,6 +16,10 @@ class Call:
         self.options: dict[str, str] = {}
         self.places: dict[str, int] = {}  # the word that ends with each option's value
 
+    def config_path(self) -> str:
+        # crun resolves --config before it enters the bundle.
+        return self.options.get("config") or f"{self.options.get('bundle') or '.'}/config.json"
+
 
 def parse(words: list[str]) -> Call:
     call = Call(words)

@@ -1,7 +1,7 @@
 """gpuhook-runc: stands in for runc or crun, edits what needs editing, and becomes the runtime."""
 
 import _signal
-import os
+import posix
 import sys
 
 from . import files, runtime_args
@@ -9,7 +9,7 @@ from .errors import Refusal
 from .host import Host
 from .installation import SYSTEM_PATH, which
 
-TRIED = b"GPUHOOK_RUNC_TRIED"
+TRIED = "GPUHOOK_RUNC_TRIED"
 
 
 def main() -> None:
@@ -18,39 +18,43 @@ def main() -> None:
         host = Host.current()
         environment = _original_environment()
         runtime = find_runtime(host.settings.runtime, environment, sys.argv[0])
-        if call.command in ("create", "run", "update") and not call.wants_help:
+        if call.command in ("create", "run") and not call.wants_help:
             from . import edit
 
-            edit.prepare(call, runtime, environment, host)
+            edit.prepare(call, host)
+        elif call.command == "update" and "resources" in call.options:
+            from . import update
+
+            update.keep_rules(call, runtime, environment)
         # The interpreter ignores these two, and an ignored signal would stay so across exec.
         _signal.signal(_signal.SIGPIPE, _signal.SIG_DFL)
         _signal.signal(_signal.SIGXFSZ, _signal.SIG_DFL)
-        os.execve(runtime, [runtime, *call.words], environment)
+        posix.execve(runtime, [runtime, *call.words], environment)
     except Exception as error:
-        from . import edit
+        from . import failure
 
-        edit.report(error, call)
-        os._exit(1)
+        failure.report_for_shim(error, call)
+        posix._exit(1)
 
 
-def _original_environment() -> dict[bytes, bytes]:
-    """os.environ may have gained LC_CTYPE from the interpreter."""
-    entries = (entry.partition(b"=") for entry in files.read("/proc/self/environ").split(b"\0"))
+def _original_environment() -> dict[str, str]:
+    """Our own may have gained LC_CTYPE from the interpreter."""
+    text = files.read("/proc/self/environ").decode(sys.getfilesystemencoding(), "surrogateescape")
+    entries = (entry.partition("=") for entry in text.split("\0"))
     return {name: value for name, _, value in entries if name}
 
 
-def find_runtime(configured: str, environment: dict[bytes, bytes], shim: str) -> str:
+def find_runtime(configured: str, environment: dict[str, str], shim: str) -> str:
     """The first runtime that is not this shim under another name."""
-    tried = environment.pop(TRIED, b"").split(b":")
-    search = os.fsdecode(environment.get(b"PATH", b""))
+    tried = environment.pop(TRIED, "").split(":")
     names = [configured] if configured else ["runc", "crun"]
-    for folders in (search, SYSTEM_PATH):
+    for folders in (environment.get("PATH", ""), SYSTEM_PATH):
         for path in (path for name in names for path in which(name, folders)):
-            if os.fsencode(path) in tried or os.path.samefile(path, shim):
+            if path in tried or files.stamp(path) == files.stamp(shim):
                 continue
             with open(path, "rb", buffering=0) as file:
                 if file.read(2) == b"#!":  # a script may be our copy, or call us back
-                    environment[TRIED] = b":".join([*tried, os.fsencode(path)])
+                    environment[TRIED] = ":".join([*tried, path])
             return path
     raise Refusal(
         f"found no {' or '.join(names)} to run, other than gpuhook-runc itself",

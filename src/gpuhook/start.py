@@ -1,7 +1,7 @@
 """A start that asks for GPUs: the steps that the hook and the shim share."""
 
 import _signal
-import os
+import posix
 
 from . import journal, policy
 from .bundle import Bundle
@@ -23,7 +23,7 @@ def run_hook(stage: str, state: Json, bundle: Bundle, asked: list[Request]) -> N
     set_deadline()
     host = Host.current()
     pid = state.get("pid")
-    inside = stage == "createContainer" or (not stage and pid in (0, 1, os.getppid()))
+    inside = stage == "createContainer" or (not stage and pid in (0, 1, posix.getppid()))
     if inside and bundle.has_namespace("user"):
         host.rootless = False  # the user namespace that we are in is the container's
     grant = policy.decide(bundle, asked, host)
@@ -31,7 +31,7 @@ def run_hook(stage: str, state: Json, bundle: Bundle, asked: list[Request]) -> N
         log_ignored(state.get("id"), bundle, grant, host)
         return
     try:
-        check_kernel(os.uname().release)
+        check_kernel(posix.uname().release)
         if stage and stage not in STAGES:
             raise Refusal(f"unknown hook stage {quoted(stage)}", f"use one of {', '.join(STAGES)}")
         from . import serve

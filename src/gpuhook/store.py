@@ -1,6 +1,6 @@
 """/run/gpuhook: caches and records. Any of it may be deleted, torn or unwritable at any time."""
 
-import os
+import posix
 
 from . import __version__, fastjson, files
 from .fastjson import Json
@@ -21,11 +21,11 @@ class Store:
     def get(self, name: str) -> Json:
         """The stored value, if no one else could have written it."""
         try:
-            if not _only_ours(os.lstat(self.folder)):
+            if not _only_ours(posix.lstat(self.folder)):
                 return None
-            flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-            with open(os.open(f"{self.folder}/{name}", flags), "rb", buffering=0) as file:
-                if _only_ours(os.fstat(file.fileno())):
+            flags = posix.O_RDONLY | posix.O_NOFOLLOW | posix.O_NONBLOCK
+            with open(posix.open(f"{self.folder}/{name}", flags), "rb", buffering=0) as file:
+                if _only_ours(posix.fstat(file.fileno())):
                     return fastjson.loads(file.readall() or b"")
         except (OSError, ValueError, RecursionError):
             pass
@@ -64,14 +64,16 @@ class Store:
                     self.put(name, entry)
             finally:
                 if lock is not None:
-                    os.close(lock)
+                    posix.close(lock)
         return entry["value"]
 
     def _prepare(self) -> bool:
         try:
-            if self.writable and not os.path.lexists(self.folder):
+            if self.writable and not files.exists(self.folder, follow_links=False):
+                import os
+
                 os.makedirs(self.folder, 0o700, exist_ok=True)
-            return self.writable and _only_ours(os.lstat(self.folder))
+            return self.writable and _only_ours(posix.lstat(self.folder))
         except OSError:
             return False
 
@@ -83,8 +85,8 @@ class Store:
         if not self._prepare():
             return None
         try:
-            flags = os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
-            lock = os.open(f"{self.folder}/{name}.lock", flags, 0o600)
+            flags = posix.O_CREAT | posix.O_NOFOLLOW | posix.O_NONBLOCK
+            lock = posix.open(f"{self.folder}/{name}.lock", flags, 0o600)
         except OSError:
             return None
         deadline = time.monotonic() + LOCK_WAIT_SECONDS
@@ -97,5 +99,5 @@ class Store:
         return lock
 
 
-def _only_ours(info: os.stat_result) -> bool:
-    return info.st_uid == os.geteuid() and not info.st_mode & 0o022
+def _only_ours(info: posix.stat_result) -> bool:
+    return info.st_uid == posix.geteuid() and not info.st_mode & 0o022

@@ -6,7 +6,10 @@ from .. import files, linux
 from ..bundle import Bundle
 from ..errors import Refusal
 from ..fastjson import Json
-from ..inject.container import Container
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ..inject.container import Container
 
 MOUNT = "/sys/fs/cgroup"
 Numbers = list[tuple[int, int]]
@@ -74,7 +77,7 @@ def make_lasting(group: Cgroup | None, numbers: Numbers, rules: list[Json]) -> N
         systemd.declare(group, numbers, rules)
 
 
-def allow(group: Cgroup, numbers: Numbers, container: Container) -> None:
+def allow(group: Cgroup, numbers: Numbers, container: "Container") -> None:
     if group.unified:
         from . import v2
 

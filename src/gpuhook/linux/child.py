@@ -21,7 +21,7 @@ class Result:
             self.failure = lines[-1][:300]
 
 
-def run(command: list[str], seconds: float, env: dict[bytes, bytes] | None = None) -> Result:
+def run(command: list[str], seconds: float, env: dict[str, str] | None = None) -> Result:
     found = which(command[0])
     if not found:
         raise Refusal(f"{command[0]} is not installed", "install it on the host")

@@ -1,7 +1,5 @@
 """Settings as the start path reads them: a validated snapshot, checked with a few stat calls."""
 
-import os
-
 from .. import files
 from ..fastjson import Json
 from ..store import Store
@@ -41,7 +39,7 @@ def paths(prefix: str = "") -> list[str]:
 def load(store: Store, prefix: str = "") -> Settings:
     settings = Settings()
     key: Json = [[path, files.stamp(path)] for path in paths(prefix)]
-    if len(key) > 1 or os.path.lexists(key[0][0]):
+    if len(key) > 1 or files.exists(key[0][0], follow_links=False):
         vars(settings).update(store.cached(SNAPSHOT, key, lambda: _snapshot(store, prefix)))
     return settings
 
