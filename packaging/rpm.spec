@@ -1,4 +1,4 @@
-# Built by scripts/rpm, which supplies the sources and defines gpuhook_version and python.
+# Built by scripts/rpm, which supplies the sources and defines gpuhook_version and interpreter.
 
 # Each build has a folder of its own, so that an upgrade never mixes two versions' modules.
 %global private %{_libdir}/gpuhook/%{version}-%{release}
@@ -20,8 +20,7 @@ Source0:        gpuhook-%{version}.tar.gz
 Source1:        gpuhook-dependencies.tar
 BuildRequires:  gcc
 BuildRequires:  libcap-devel
-BuildRequires:  %{python}
-Requires:       %{python}
+BuildRequires:  %{interpreter}
 Recommends:     (crun or runc)
 
 %description
@@ -31,6 +30,7 @@ Environment variables select GPUs for privileged containers only.
 
 %package single-tenant
 Summary:        Settings for gpuhook on hosts with one tenant
+License:        MIT
 BuildArch:      noarch
 Requires:       %{name} = %{version}-%{release}
 Conflicts:      nvidia-container-toolkit
@@ -44,7 +44,7 @@ shared cluster.
 %setup -q -a 1
 
 %build
-%{python} -m venv tools
+%{interpreter} -m venv tools
 pip="tools/bin/pip --quiet --isolated --disable-pip-version-check"
 offline="--no-index --find-links dependencies --no-compile"
 $pip install $offline setuptools wheel
@@ -60,7 +60,7 @@ PYTHONPATH=lib tools/bin/python -B packaging/generate.py generated
 %install
 install -d %{buildroot}%{private} %{buildroot}%{_bindir} %{buildroot}%{_libexecdir}/gpuhook
 cp -r lib/. %{buildroot}%{private}
-%{python} -m compileall -q -f -j 0 --invalidation-mode unchecked-hash \
+%{interpreter} -m compileall -q -f -j 0 --invalidation-mode unchecked-hash \
     -d %{private} %{buildroot}%{private}
 
 # rpm puts files in place in order of name: the modules in lib64, then these launchers in
@@ -68,7 +68,7 @@ cp -r lib/. %{buildroot}%{private}
 for pair in gpuhook:cli gpuhook-hook:hook gpuhook-runc:shim; do
     launcher=%{_libexecdir}/gpuhook/${pair%%:*}
     cat > %{buildroot}$launcher <<END
-#!%{python} -IS
+#!%{interpreter} -IS
 import sys
 sys.path.append("%{private}")
 from gpuhook.${pair#*:} import main
@@ -90,7 +90,7 @@ install -Dm644 generated/zsh %{buildroot}%{_datadir}/zsh/site-functions/_gpuhook
 install -Dm644 generated/fish %{buildroot}%{_datadir}/fish/vendor_completions.d/gpuhook.fish
 
 %check
-PYTHONPATH=%{buildroot}%{private} %{python} -BS -c 'from gpuhook.cli import main; main()' \
+PYTHONPATH=%{buildroot}%{private} %{interpreter} -BS -c 'from gpuhook.cli import main; main()' \
     list --simulate --json >/dev/null
 
 %post

@@ -15,7 +15,7 @@ from gpuhook.host import Host
 from gpuhook.sim import SimulatedHost, namespace
 from gpuhook.store import Store
 
-pytest_plugins = ["fixtures"]
+pytest_plugins = ["shared_fixtures"]
 
 settings.register_profile(
     "seeded",

@@ -8,6 +8,7 @@ import select
 import shlex
 import shutil
 import stat
+import struct
 import subprocess
 import sys
 import time
@@ -340,3 +341,10 @@ def wait_for(condition, seconds=60):
         assert time.monotonic() < deadline, f"still waiting after {seconds} s"
         time.sleep(seconds / 200)
     return result
+
+
+def deny_major(major):
+    """A device filter that denies one major and allows the rest."""
+    load_major, allow, skip_unless = (0x61, 0x12, 4, 0), (0xB7, 0, 0, 1), (0x55, 2, 1, major)
+    deny, end = (0xB7, 0, 0, 0), (0x95, 0, 0, 0)
+    return b"".join(struct.pack("<BBhi", *op) for op in (load_major, allow, skip_unless, deny, end))

@@ -7,10 +7,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import BIN, PROJECT, TESTS, gpuhook, hook_entry, log, put, run, wait_for
+from harness import BIN, PROJECT, TESTS, deny_major, gpuhook, hook_entry, log, put, run, wait_for
 
 from gpuhook import __version__, cgroup, sim
 from gpuhook.cli import COMMANDS
+from gpuhook.linux import bpf
 from gpuhook.sim import containers
 
 EXPECTED = json.loads((TESTS / "bundles/expected.json").read_text())
@@ -60,7 +61,6 @@ def test_inspect_without_root_decides_as_the_hook_would():
 
 def test_text_from_a_bundle_stays_text(tmp_path):
     config = containers.config([], ["NVIDIA_VISIBLE_DEVICES=\x1b[2J\n\u202e\ud800"], ["\x07\x9b"])
-    config["linux"]["resources"]["devices"].append({"major": "\x1b"})
     put(tmp_path, "config.json", json.dumps(config))
     for options in ([], ["--json"]):
         result = gpuhook(
@@ -68,7 +68,15 @@ def test_text_from_a_bundle_stays_text(tmp_path):
         )
         assert result.returncode == 1 and len(result.stderr.splitlines()) == 1
         assert (result.stdout + result.stderr).replace("\n", "").isprintable()
-        assert "linux.resources.devices.1.major" in result.stdout
+
+
+@pytest.mark.parametrize("major", ["195", 195.0])
+def test_inspect_names_a_field_that_the_runtime_would_reject(tmp_path, major):
+    config = containers.config([], [], [])
+    config["linux"]["devices"] = [{"type": "c", "major": major, "minor": 0}]
+    put(tmp_path, "config.json", json.dumps(config))
+    result = gpuhook("inspect", tmp_path, "--simulate", check=False)
+    assert result.returncode == 1 and f"linux.devices.0.major is {major!r}" in result.stderr
 
 
 def test_bundles_as_people_save_them(tmp_path):
@@ -143,15 +151,8 @@ def test_each_listed_id_is_one_that_a_request_may_use(make, host, nvml):
 def revoke(container):
     """As when a runtime applies its own list again."""
     if cgroup.is_unified():
-        from gpuhook.linux import bpf
-
-        deny_gpus = (
-            "6112040000000000 b700000001000000 55020100c3000000 b700000000000000 9500000000000000"
-        )
-        bpf.prog_attach(
-            os.open(f"{cgroup.MOUNT}/{container.id}", os.O_RDONLY),
-            bpf.prog_load(bytes.fromhex(deny_gpus), "revoker"),
-        )
+        group = os.open(f"{cgroup.MOUNT}/{container.id}", os.O_RDONLY)
+        bpf.prog_attach(group, bpf.prog_load(deny_major(195), "revoker"))
     else:
         Path(cgroup.MOUNT, "devices", container.id, "devices.deny").write_text("c 195:2 rwm")
 

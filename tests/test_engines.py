@@ -3,12 +3,25 @@
 import json
 import shutil
 import subprocess
+from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 from harness import SHIM, gpuhook, log, open_minors, put, run, wait_for
 from test_drm import add_amd
 
+from gpuhook.sim import namespace
+
 MARKER = "/var/run/nvidia-container-devices"
+PODMAN_SETTINGS = """[containers]
+pids_limit = 0
+[engine]
+lock_type = "file"
+events_logger = "none"
+hooks_dir = ["/run/hooks.d"]
+[network]
+network_config_dir = "/run/p/net"
+"""
 
 
 @pytest.fixture
@@ -24,48 +37,28 @@ def podman(host, subject):
     if not shutil.which("podman"):
         pytest.skip("podman is not installed")
     container, probe = subject
-    state = [
-        "--root=/run/p/root",
-        "--runroot=/run/p/run",
-        "--tmpdir=/run/p/tmp",
-        "--storage-driver=vfs",
-    ]
-    plain = [
-        "--cgroup-manager=cgroupfs",
-        "--events-backend=none",
-        "--runtime=runc",
-        "--hooks-dir=/run/hooks.d",
-    ]
+    state = ["--root=/run/p/root", "--runroot=/run/p/run", "--tmpdir=/run/p/tmp"]
+    plain = ["--storage-driver=vfs", "--cgroup-manager=cgroupfs", "--runtime=runc"]
     # Podman's default limits need controllers and a capability that test machines may lack.
     limits = ["--ulimit=nofile=1024:1024", "--ulimit=nproc=1024:1024", "--cgroups=no-conmon"]
     host.path("/run/hooks.d").mkdir()
-    conf = host.write(
-        "/run/containers.conf",
-        '[engine]\nlock_type = "file"\n[containers]\npids_limit = 0\n[network]\n'
-        'network_config_dir = "/run/p/net"\n',
-    )
 
     def podman(*options, command=probe):
-        words = [
-            *state,
-            *plain,
-            "run",
-            "--rm",
-            "--network=none",
-            "--cgroup-parent=/",
-            *limits,
-            *options,
-        ]
-        return run(
-            "podman",
-            *words,
-            "--rootfs",
-            container.rootfs,
-            *command,
-            env={"CONTAINERS_CONF": str(conf), "PATH": "/usr/sbin:/usr/bin:/sbin:/bin"},
-        ).stdout
+        words = [*state, *plain, "run", "--rm", "--network=none", "--cgroup-parent=/", *limits]
+        return run("podman", *words, *options, "--rootfs", container.rootfs, *command).stdout
 
-    return podman
+    with ExitStack() as stack:
+        for folder in ("/etc/containers", "/var/lib"):
+            stack.enter_context(namespace.mounted("tmpfs", folder, "tmpfs"))
+        Path("/etc/containers/containers.conf").write_text(PODMAN_SETTINGS)
+        yield podman
+
+
+def test_podman_after_setup_and_after_undo(podman):
+    gpuhook("setup", "podman")
+    assert open_minors(podman(f"--volume=/dev/null:{MARKER}/1")) == [3]
+    gpuhook("setup", "podman", "--undo")
+    assert open_minors(podman(f"--volume=/dev/null:{MARKER}/1")) == []
 
 
 @pytest.mark.parametrize("stage", ["createRuntime", "prestart", "createContainer"])

@@ -3,9 +3,21 @@
 import json
 import os
 import subprocess
+import sys
 
 import pytest
-from harness import DRIVER, HOOK, LIBS, TESTS, hook_entry, log, notes, run, volume
+from harness import (
+    DRIVER,
+    HOOK,
+    LIBS,
+    TESTS,
+    deny_major,
+    hook_entry,
+    log,
+    notes,
+    run,
+    volume,
+)
 
 from gpuhook import sim
 from gpuhook.sim import namespace
@@ -63,14 +75,76 @@ def test_a_container_with_its_own_user_namespace(make):
     assert container.sh("stat -c %u /etc/ld.so.cache") == "0"
 
 
-def test_create_container_names_create_runtime_for_user_namespaces(make):
+@pytest.fixture
+def usable_by_anyone(scratch):
+    as_other = ["setpriv", "--reuid=1", "--clear-groups", "sh", "-c", '"$@"', "-"]
+    if run(*as_other, *hook_entry()["args"][:-1], "-h", check=False).returncode:
+        pytest.skip("only root can run this installation")
+
+
+def test_a_rootless_runtime_binds_the_hosts_nodes(make, host, usable_by_anyone):
+    def rootless():
+        user = ["setpriv", "--reuid=4242", "--regid=4242", "--clear-groups"]
+        env = ["NVIDIA_VISIBLE_DEVICES=0", "NVIDIA_GDRCOPY=enabled"]
+        container = make(env=env, runtime=[*user, "runc", "--root=/run/user/4242/runc"])
+        mapping = [{"containerID": 0, "hostID": 4242, "size": 1}]
+        linux = container.in_user_namespace().owned_by(4242).config["linux"]
+        linux |= {"uidMappings": mapping, "gidMappings": mapping}
+        del linux["cgroupsPath"], linux["resources"]
+        return container
+
+    run("install", "-d", "-o", "4242", "-g", "4242", "-m", "700", "/run/user/4242")
+    host.write("/etc/gpuhook/config.toml", f'device_root = "{DRIVER}"')
+    with pytest.raises(AssertionError, match="mknod -m 666 /dev/nvidia2 c 195 2"):
+        rootless().start()
+    uvm = host.majors["nvidia-uvm"]
+    nodes = {"nvidia2": (195, 2), "nvidiactl": (195, 255), "gdrdrv": (host.majors["gdrdrv"], 0)}
+    nodes |= {"nvidia-uvm": (uvm, 0), "nvidia-uvm-tools": (uvm, 1)}
+    os.mkdir(f"{DRIVER}/dev")
+    for name, numbers in nodes.items():
+        run("mknod", "-m", "666", f"{DRIVER}/dev/{name}", "c", *numbers)
+    container = rootless().start()
+    assert all(container.opens(*[f"/dev/{name}" for name in nodes]))
+    assert container.dlopen("libcuda.so.1") != "missing"
+    os.chmod(f"{DRIVER}/dev/nvidia2", 0o660)
+    with pytest.raises(AssertionError, match="keep-groups"):
+        rootless().start()
+
+
+def after_another_hook(container, code):
+    """`code` runs first, with `bpf` and the descriptor `group` of the container's cgroup."""
+    opening = "import os; from gpuhook.linux import bpf; "
+    opening += f"group = os.open('/sys/fs/cgroup/{container.id}', 0)"
+    entry = {"path": sys.executable, "args": [sys.executable, "-c", f"{opening}; {code}"]}
+    container.config["hooks"]["prestart"] = [entry]
+    return container
+
+
+def test_another_hooks_denials_are_kept(make):
+    deny = f"bpf.prog_attach(group, bpf.prog_load({deny_major(399)!r}, 'theirs'))"
+    container = after_another_hook(make("0").with_device("/dev/other", 399, 0), deny).start()
+    assert container.opens("/dev/nvidia2", "/dev/other", "/dev/null") == [True, False, True]
+
+
+def test_a_cgroup_without_a_filter_gets_none(make):
+    detach = "[bpf.prog_detach(group, bpf.prog_get_fd_by_id(n)) for n in bpf.prog_query(group)]"
+    container = after_another_hook(make("0"), detach).start()
+    assert container.minors(4) == [0, 1, 2, 3] and not container.exists("/dev/.gpuhook")
+
+
+def test_a_runtime_that_does_not_pivot(make):
+    container = make("0")
+    container.config["process"]["args"] = ["probe", "dlopen", "libcuda.so.1"]
+    result = container.write_config().call(
+        "run", "--no-pivot", "-b", container.bundle, container.id
+    )
+    assert result.stdout.startswith("/usr/lib/gpuhook/")
+
+
+def test_create_container_names_create_runtime_for_user_namespaces(make, usable_by_anyone):
     for unreadable in (False, True):
         container = make("0", stage="createContainer").in_user_namespace().write_config()
         (container.bundle / "config.json").chmod(0o600 if unreadable else 0o644)
-        if run(
-            "setpriv", "--reuid=1", "--clear-groups", *hook_entry()["args"][:-1], "-h", check=False
-        ).returncode:
-            pytest.skip("only root can run this installation")
         with pytest.raises(AssertionError, match="createRuntime"):
             container.start()
         container = make(env=["NVIDIA_VISIBLE_DEVICES=all"], stage="createContainer")

@@ -111,6 +111,7 @@ sys.exit(42)
         "--root create --log run --log-format json --systemd-cgroup create --pid-file -b -b B id",
         "--cgroup-manager systemd --log-level=debug --rootless true run --no-pivot -b B -- id",
         "create -f B/config.json id",
+        "create --config config.json -b B id",
     ],
 )
 def test_every_spelling_finds_the_bundle(recorder, words):

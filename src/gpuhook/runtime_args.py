@@ -17,8 +17,10 @@ class Call:
         self.places: dict[str, int] = {}  # the word that ends with each option's value
 
     def config_path(self) -> str:
-        # crun resolves --config before it enters the bundle.
-        return self.options.get("config") or f"{self.options.get('bundle') or '.'}/config.json"
+        # crun resolves any other name before it enters the bundle.
+        if (config := self.options.get("config", "config.json")) != "config.json":
+            return config
+        return f"{self.options.get('bundle') or '.'}/config.json"
 
 
 def parse(words: list[str]) -> Call:

@@ -9,7 +9,7 @@ from harness import MINORS, run
 
 from gpuhook.sim import SimulatedHost, namespace
 
-pytest_plugins = ["fixtures"]
+pytest_plugins = ["shared_fixtures"]
 RUNTIMES = {
     "runc": "/usr/sbin/runc",
     "crun": "/usr/bin/crun",

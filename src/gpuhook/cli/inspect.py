@@ -32,9 +32,9 @@ def command(bundle: Path, as_json: bool, simulate: bool, rootless: bool) -> None
     from . import lint
 
     loaded = load(str(bundle / "config.json" if bundle.is_dir() else bundle))
+    lint.check(loaded)
     with host_to_show(simulate, rootless) as host:
         report = examine(loaded, host)
-    report["notes"] += lint.faults(loaded.config)
     if as_json:
         print_json("inspect", report)
     else:

@@ -2,8 +2,8 @@
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from ..errors import quoted
-from ..fastjson import Json
+from ..bundle import Bundle
+from ..errors import Refusal, quoted
 
 
 class Part(BaseModel):
@@ -41,12 +41,12 @@ class Config(Part):
     linux: Linux | None = None
 
 
-def faults(config: Json) -> list[str]:
+def check(bundle: Bundle) -> None:
     try:
-        Config.model_validate(config)
+        Config.model_validate(bundle.config)
     except ValidationError as error:
-        return [
-            f"config.json: {'.'.join(map(str, e['loc']))} is {quoted(e['input'])}: {e['msg']}"
-            for e in error.errors()[:10]
+        faults = [
+            f"{'.'.join(map(str, fault['loc']))} is {quoted(fault['input'])} ({fault['msg']})"
+            for fault in error.errors()[:3]
         ]
-    return []
+        raise Refusal(f"{bundle.path}: {', '.join(faults)}", "correct the file") from None
