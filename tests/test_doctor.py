@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from harness import DRIVER, gpuhook, hook_entry, put, run
+from harness import BIN, DRIVER, gpuhook, hook_entry, put, run
 
 from gpuhook import engines
 from gpuhook.sim import namespace
@@ -81,6 +81,11 @@ def test_the_driver(doctor, host):
     assert "fail driver/library version mismatch" in doctor()
     host.remove("/proc/driver/nvidia")
     assert "fail the NVIDIA driver is not loaded" in doctor()
+
+
+def test_the_kernel(doctor):
+    result = run("setarch", "--uname-2.6", BIN / "gpuhook", "doctor", check=False)
+    assert result.returncode == 1 and "too old" in result.stdout
 
 
 def test_modules_and_nodes(doctor, host):

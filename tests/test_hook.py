@@ -163,10 +163,10 @@ def test_many_nodes_need_few_descriptors(make):
     assert container.start().opens("/dev/nvidia-caps-imex-channels/channel299") == [True]
 
 
-@pytest.mark.parametrize("runtime", ["crun-v1"], indirect=True)  # runc itself rejects it
 def test_a_mount_label_is_harmless_without_selinux(make):
     container = make("0")
     container.config["linux"]["mountLabel"] = "system_u:object_r:container_file_t:s0:c1,c2"
+    del container.config["mounts"][1]  # the runtime would pass the label to its own tmpfs, and fail
     assert container.start().dlopen("libcuda.so.1") != "missing"
 
 

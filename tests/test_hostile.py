@@ -138,6 +138,13 @@ def test_a_volume_steered_onto_dev_gets_no_nodes(make, host):
     assert not (dev / "nvidia2").exists() and not (dev / ".gpuhook").exists()
 
 
+@pytest.mark.parametrize("target", ["/", "/usr/bin"])
+def test_a_link_cannot_steer_our_mount_over_the_image(make, target):
+    container = make("0")
+    (container.rootfs / "usr/lib/gpuhook").symlink_to(target)
+    assert container.start().dlopen("libcuda.so.1") == "/dev/gpuhook/lib/libcuda.so.1"
+
+
 SWAPPER = """
 import ctypes, itertools, sys
 exchange = ctypes.CDLL(None).renameat2

@@ -297,9 +297,11 @@ def test_features_are_skipped_with_a_reason(plan_for, paper):
     ("release", "ok"),
     [("5.14.0-427.el9", True), ("6.1", True), ("5.4.0-1", False), ("4.18.0", False)],
 )
-def test_kernels_from_5_14_on(release, ok):
+def test_kernels_from_5_14_on(release, ok, monkeypatch):
+    system = os.uname_result(("Linux", "", release, "", "aarch64"))
+    monkeypatch.setattr(start.posix, "uname", lambda: system)
     if ok:
-        assert start.check_kernel(release) is None
+        assert start.check_kernel() is None
     else:
         with pytest.raises(Refusal, match=r"too old.*5\.14"):
-            start.check_kernel(release)
+            start.check_kernel()

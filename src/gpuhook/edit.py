@@ -1,7 +1,6 @@
 """The shim's edit of config.json."""
 
 import _signal
-import posix
 
 from . import fastjson, files, request
 from .bundle import OUR_RULE, Allowed, Bundle, load_if_it_matters
@@ -32,7 +31,7 @@ def edit_config(bundle: Bundle, container: str, host: Host) -> bool:
         grant = policy.decide(bundle, asked, host)
         hooked = any(is_our_hook(hook) for s in STAGES for hook in bundle.items(dict, "hooks", s))
         if not grant.is_optional():
-            start.check_kernel(posix.uname().release)
+            start.check_kernel()
         plan = start.make_plan(bundle, grant, host) if grant.requests else None
         _signal.alarm(0)  # it would outlive the exec
         if plan and plan.nodes:

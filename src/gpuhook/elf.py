@@ -14,11 +14,8 @@ CACHE_FLAGS = {
     (62, True): 0x0303,  # x86-64
     (3, False): 0x0003,  # i386
     (183, True): 0x0A03,  # arm64
-    (21, True): 0x0503,  # ppc64le
 }
-RUNS_HERE = {"x86_64": (0x0303, 0x0003), "aarch64": (0x0A03,), "ppc64le": (0x0503,)}.get(
-    os.uname().machine, ()
-)
+RUNS_HERE = (0x0303, 0x0003) if os.uname().machine == "x86_64" else (0x0A03,)
 
 
 class Library:

@@ -32,4 +32,4 @@ def explain(error: BaseException) -> str:
     if isinstance(error, OSError):
         where = f"{error.filename}: " if error.filename else ""
         return printable(f"{where}{error.strerror or error}; run `gpuhook doctor` on this node")
-    return printable(f"internal error {quoted(error)}; please report it with the config.json")
+    return printable(f"internal error {quoted(error)}; please report it, with its input")

@@ -31,7 +31,7 @@ def run_hook(stage: str, state: Json, bundle: Bundle, asked: list[Request]) -> N
         log_ignored(state.get("id"), bundle, grant, host)
         return
     try:
-        check_kernel(posix.uname().release)
+        check_kernel()
         if stage and stage not in STAGES:
             raise Refusal(f"unknown hook stage {quoted(stage)}", f"use one of {', '.join(STAGES)}")
         from . import serve
@@ -61,7 +61,10 @@ def make_plan(bundle: Bundle, grant: Grant, host: Host) -> "Plan":
     return planner.build(bundle, grant, host, host.settings.load_modules and not host.rootless)
 
 
-def check_kernel(release: str) -> None:
+def check_kernel() -> None:
+    release, machine = posix.uname().release, posix.uname().machine
+    if machine not in ("x86_64", "aarch64"):
+        raise Refusal(f"gpuhook does not support {machine}", "use an x86-64 or arm64 host")
     major, minor = release.replace("-", ".").replace("+", ".").split(".")[:2]
     if (int(major), int(minor)) < OLDEST_KERNEL:
         raise Refusal(

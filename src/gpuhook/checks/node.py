@@ -24,7 +24,7 @@ def settings(host: Host) -> Findings:
 
 
 def kernel(_host: Host) -> Findings:
-    start.check_kernel(os.uname().release)
+    start.check_kernel()
     yield Finding("kernel", "ok", f"Linux {os.uname().release}")
 
 

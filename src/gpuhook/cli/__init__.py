@@ -43,9 +43,9 @@ class Commands(click.Group):
             ctx.color = False
         try:
             return super().invoke(ctx)
-        except BrokenPipeError:
-            raise  # click ends quietly
-        except (Refusal, OSError) as error:
+        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+            raise  # click has its own endings for these
+        except Exception as error:
             if isinstance(error, PermissionError) and os.geteuid():
                 error = Refusal(f"cannot use {error.filename}", "run this as root")
             click.echo(f"gpuhook: {explain(error)}", err=True)

@@ -14,6 +14,7 @@ from .image import FOLDER, Image
 # The second serves a root that is mounted read-only, or has a volume in the way.
 HOMES = (HOME, "/dev/gpuhook")
 STAMP = ".gpuhook"  # tells our mount from a volume
+MOUNT_POINT = FOLDER | os.O_NOFOLLOW  # a link could steer the mount over the root itself
 
 
 def apply(
@@ -51,7 +52,8 @@ def _find_home(image: Image) -> tuple[str, int]:
     faults = []
     for home in HOMES:
         try:
-            return home, image.folder(home)
+            image.folder(home)
+            return home, image.open(home, MOUNT_POINT)
         except OSError as error:
             faults.append(f"{home}: {error.strerror}")
     raise Refusal(
@@ -74,12 +76,21 @@ def _export(plan: Plan, image: Image, home: str, tmpfs: int) -> None:
                 fault = error
         else:
             unlinked[path] = fault
-    if any(path.startswith("bin/") and e.errno == errno.EROFS for path, e in unlinked.items()):
-        # On a read-only root, an empty folder of the usual PATH can take our programs.
-        for folder in ("/usr/local/bin", "/usr/local/sbin"):
-            if image.stat(folder) and not image.is_mounted(folder) and not image.names(folder):
-                linux.move_mount(linux.open_tree("bin", tmpfs, recursive=True), image.open(folder))
-                unlinked = {path: e for path, e in unlinked.items() if not path.startswith("bin/")}
-                break
+    programs = [p for p, e in unlinked.items() if p.startswith("bin/") and e.errno == errno.EROFS]
+    if programs and _mount_programs(image, tmpfs):
+        unlinked = {path: fault for path, fault in unlinked.items() if path not in programs}
     for path, fault in unlinked.items():
         plan.notes.append(f"no link to {home}/{path} at {plan.exports[path][0]}: {fault.strerror}")
+
+
+def _mount_programs(image: Image, tmpfs: int) -> bool:
+    """On a read-only root, an empty folder of the usual PATH can take our programs."""
+    for folder in ("/usr/local/bin", "/usr/local/sbin"):
+        try:
+            target = image.open(folder, MOUNT_POINT)
+        except OSError:
+            continue
+        if not image.names(folder):
+            linux.move_mount(linux.open_tree("bin", tmpfs, recursive=True), target)
+            return True
+    return False

@@ -5,7 +5,7 @@ from _struct import pack, unpack_from
 
 from . import address, syscall
 
-NUMBERS = {"x86_64": 321, "aarch64": 280, "riscv64": 280, "ppc64le": 361, "s390x": 351}
+NUMBERS = {"x86_64": 321, "aarch64": 280}
 PROG_TYPE_CGROUP_DEVICE = 15
 CGROUP_DEVICE = 6
 MAP_TYPE_PROG_ARRAY = 3

@@ -3,7 +3,7 @@
 import os
 from struct import pack
 
-MACHINES = {"x86_64": 62, "aarch64": 183, "ppc64le": 21}
+MACHINES = {"x86_64": 62, "aarch64": 183}
 I386 = 3
 
 
