@@ -96,7 +96,18 @@ def test_the_hooks_grant_survives_every_event(make, host):
     wait_for(lambda: not leftovers(), 20)
 
 
+@pytest.fixture
+def readable_programs():
+    """crun 1.28 reads its filter back for such an update, and fails on a hardened kernel."""
+    names = ("net.core.bpf_jit_harden", "kernel.kptr_restrict")
+    before = run("sysctl", *names).stdout.replace(" ", "").split()
+    run("sysctl", *(f"{name}=0" for name in names))
+    yield
+    run("sysctl", *before)
+
+
 @setups()
+@pytest.mark.usefixtures("readable_programs")
 def test_the_shims_grant_survives_an_update_that_carries_devices(make, host, runtime, settings):
     settings.write_text(f'runtime = "{runtime[0]}"')
     container = prepare(make, host, stage=None, runtime=[SHIM, *runtime[1:]]).start()
@@ -120,7 +131,8 @@ def without_the_cure(container):
 @setups("runc/systemd", "crun/systemd", "newer-crun/systemd")
 def test_without_the_cure_the_grant_is_lost_and_repair_restores_it(make):
     container = without_the_cure(make("0")).start()
-    assert container.minors() == [2]
+    # Under crun 1.21 systemd's own filter is there from the start, so the grant never begins.
+    assert container.minors() == ([] if container.runtime[0] == "/usr/bin/crun" else [2])
     with_sibling("daemon-reload")
     assert container.minors() == []
     status = gpuhook("status", "--json", check=False)

@@ -10,6 +10,7 @@ from .. import files
 from ..bundle import Allowed
 from ..errors import Refusal
 from ..fastjson import Json
+from ..installation import ENV
 from . import Cgroup, Numbers
 
 TRANSIENT = "/run/systemd/transient"
@@ -35,7 +36,10 @@ def declare(group: Cgroup, numbers: Numbers, rules: list[Json]) -> None:
 def _systemctl(verb: str, *words: str) -> bytes:
     from ..linux import child
 
-    result = child.run(["systemctl", verb, *words], DEADLINE_SECONDS)
+    # From a container's pid namespace, systemctl cannot check who holds systemd's own socket.
+    in_container = str(os.getpid()) != os.readlink("/proc/self")
+    env = ENV | {"SYSTEMCTL_FORCE_BUS": str(int(in_container))}
+    result = child.run(["systemctl", verb, *words], DEADLINE_SECONDS, env)
     if not result.ok:
         raise Refusal(
             f"systemd did not take the device rules (systemctl {verb}: {result.failure})",
