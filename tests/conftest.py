@@ -66,11 +66,11 @@ def runtime(request, scratch):
     with ExitStack() as stack:
         if version == "v2" and not cgroup.is_unified():
             if name == "crun":
-                pytest.skip("crun needs the controllers that v1 holds here; the guest runs it")
+                pytest.skip("crun needs controllers that v1 holds here; the guest has crun on v2")
             stack.enter_context(namespace.mounted("cgroup2", cgroup.MOUNT, "cgroup2"))
         elif version == "v1":
             if cgroup.is_unified():
-                pytest.skip("this machine has no cgroup v1; the guest runs it")
+                pytest.skip("this machine has no cgroup v1; the guest has it")
             if name == "crun" and os.path.ismount(unified := f"{cgroup.MOUNT}/unified"):
                 run("umount", unified)  # crun refuses a hybrid host
                 stack.callback(namespace.mount, "cgroup2", unified, "cgroup2")

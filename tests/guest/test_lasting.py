@@ -129,7 +129,9 @@ def without_the_cure(container):
 
 
 @setups("runc/systemd", "crun/systemd", "newer-crun/systemd")
-def test_without_the_cure_the_grant_is_lost_and_repair_restores_it(make):
+def test_without_the_cure_the_grant_is_lost_and_repair_restores_it(make, runtime):
+    if "crun" in runtime[0] and not cgroup.is_unified():
+        pytest.skip("on v1 a reload does not revoke a grant under crun, so there is no loss to see")
     container = without_the_cure(make("0")).start()
     # Under crun 1.21 systemd's own filter is there from the start, so the grant never begins.
     assert container.minors() == ([] if container.runtime[0] == "/usr/bin/crun" else [2])
@@ -180,7 +182,7 @@ def test_a_restricted_slice_is_never_loosened(make):
     container = make("0")
     container.config["linux"]["cgroupsPath"] = f"tight.slice:test:{container.id}"
     if not cgroup.is_unified():
-        pytest.skip("on v1 the runtimes cannot start under such a slice at all")
+        pytest.skip("tests/test_hook.py has the v1 case")
     assert "shared with others" in container.refusal()
     assert "195" not in run("systemctl", "show", "-p", "DeviceAllow", "tight.slice").stdout
 
