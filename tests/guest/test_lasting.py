@@ -160,6 +160,9 @@ def test_cruns_update_with_devices_revokes_a_hooks_grant_until_repair(make):
 @setups("runc/systemd", "newer-runc/systemd", "crun/systemd", "newer-crun/systemd")
 def test_other_stages_user_namespaces_and_privilege(make):
     inside = make("0", stage="createContainer").restricted()
+    if inside.runtime[0] == "/usr/bin/crun":  # 1.21 makes the root read-only before that stage
+        assert "register gpuhook at createRuntime" in inside.refusal()
+        inside = make("0", stage="createContainer")
     inside.config["linux"]["namespaces"].append({"type": "cgroup"})
     trio = [
         inside.start(),
