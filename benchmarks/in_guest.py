@@ -7,7 +7,9 @@ import boot
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--peer")
-peer = parser.parse_args().peer
-script = "python3 /payload/benchmarks/bench.py starts --systemd --rounds 30"
+parser.add_argument("--rounds", type=int, default=30)
+options = parser.parse_args()
+peer = options.peer
+script = f"python3 /payload/benchmarks/bench.py starts --systemd --rounds {options.rounds}"
 script += " --peer /payload/extra" if peer else ""
 sys.exit(boot.run_scripts({"cluster": script}, [peer] if peer else []))
