@@ -159,6 +159,10 @@ class Bench:
                 gpus=gpus,
             )
 
+    def large_config(self):
+        rows = self.rivals() | {"gpuhook-hook": {"how": "hook"}, "gpuhook-runc": {"how": "shim"}}
+        self.table("1 GPU, config.json ten times as large", rows, padding=10)
+
     def without_gpus(self):
         rows = {name: row for name, row in self.rivals().items() if "CDI" not in name}
         rows |= {"gpuhook-hook": {"how": "hook"}, "gpuhook-runc": {"how": "shim"}}
@@ -213,7 +217,6 @@ class Bench:
             "MIG device by UUID, of 56": {"ids": ["MIG-0-3"]},
             "all capabilities": {"env": ["NVIDIA_DRIVER_CAPABILITIES=all"]},
             "a CUDA image's requirements": {"env": CUDA_IMAGE},
-            "config.json ten times as large": {"padding": 10},
         }
         self.table("gpuhook-hook, 1 GPU", variants, how="hook")
         cold = {"before": lambda _: shutil.rmtree("/run/gpuhook")}
@@ -325,7 +328,16 @@ def report(title, samples, base):
 
 
 def main():
-    parts = ["starts", "without_gpus", "outside_runc", "bursts", "memory", "commands", "features"]
+    parts = [
+        "starts",
+        "large_config",
+        "without_gpus",
+        "outside_runc",
+        "bursts",
+        "memory",
+        "commands",
+        "features",
+    ]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}")
     parser.add_argument("--peer", type=Path, help=Peer.__doc__)
