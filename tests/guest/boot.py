@@ -1,11 +1,11 @@
 """Run the tests in this folder inside QEMU guests: systemd, SELinux, sysctls, the RPM, a kubelet.
 
-usage: boot.py [v2|v1|selinux|cluster ...] [-- ARGUMENTS OF PYTEST]
+usage: boot.py [v2|v1|selinux|cluster|driver ...] [-- ARGUMENTS OF PYTEST]
 
 GPUHOOK_CRIO=/path/to/crio (with pinns beside it) adds CRI-O to the cluster tests.
+GPUHOOK_GDRCOPY=/folder (with gdrdrv.ko and libgdrapi.so.2) adds GDRCopy to the driver's.
 """
 
-import hashlib
 import os
 import shlex
 import shutil
@@ -17,9 +17,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from real_files import CACHE, built
+
 HERE = Path(__file__).resolve().parent
 PROJECT = HERE.parents[1]
-CACHE = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser() / "gpuhook"
 DEADLINE_SECONDS = 2400
 V1 = "systemd.unified_cgroup_hierarchy=0 systemd.legacy_systemd_cgroup_controller=1"
 HARDENED = "sysctl.net.core.bpf_jit_harden=2 sysctl.kernel.kptr_restrict=2"
@@ -29,7 +30,9 @@ GUESTS = {
     "cluster": ("6.12", "selinux=0", "test_cluster.py test_package.py"),
     "v1": ("6.1", f"selinux=0 {V1} SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1", "test_lasting.py"),
     "selinux": ("6.12", f"security=selinux enforcing=1 {HARDENED}", "test_selinux.py"),
+    "driver": ("6.12", "selinux=0", "test_real_module.py"),
 }
+DECOYS = 3
 RUN = """set -e
 stty -F /dev/ttyS1 -onlcr
 rpm --install --nodeps /payload/dist/gpuhook-[0-9]*-1.*.rpm 2>/dev/null
@@ -60,18 +63,21 @@ cp -r rpm/root/project/dist rpm/root/etc/selinux/default/policy "$1"
 
 
 def image():
-    recipe = HERE / "build-image"
-    digest = hashlib.sha256(recipe.read_bytes()).hexdigest()[:12]
-    folder = CACHE / f"guest-{digest}"
-    if not (folder / "complete").exists():
-        print("Building the guest", flush=True)
-        for stale in CACHE.glob("guest-*"):
-            shutil.rmtree(stale)
+    def build(folder):
         for name in ("upper", "work", "root"):
             (folder / "rpm" / name).mkdir(parents=True)
-        subprocess.run(["unshare", "--mount", recipe, folder], check=True)
-        (folder / "complete").touch()
-    return folder
+        subprocess.run(["unshare", "--mount", HERE / "build-image", folder], check=True)
+
+    return built("guest", [HERE / "build-image"], build)
+
+
+def driver_image():
+    recipe = HERE / "build-driver-image"
+    return built(
+        "driver-guest",
+        [HERE / "build-image", recipe, HERE / "decoy/decoy.c"],
+        lambda folder: subprocess.run(["unshare", "--mount", recipe, folder, image()], check=True),
+    )
 
 
 def gather_payload(folder, payload):
@@ -91,6 +97,8 @@ def gather_payload(folder, payload):
     programs = [kubelet] if kubelet.exists() else []
     if crio := os.environ.get("GPUHOOK_CRIO"):
         programs += [Path(crio), Path(crio).with_name("pinns")]
+    if gdrcopy := os.environ.get("GPUHOOK_GDRCOPY"):
+        programs += [Path(gdrcopy, "gdrdrv.ko"), Path(gdrcopy, "libgdrapi.so.2")]
     for program in programs:
         shutil.copy(program, payload / "bin")
 
@@ -101,25 +109,20 @@ def boot(name, folder, disk, cores):
     vmlinuz = max((folder / "root/boot").glob(f"vmlinuz-{kernel}.*"))
     console = CACHE / f"console-{name}.log"
     common = "root=/dev/vda rw console=ttyS0 quiet mitigations=off"
+    root = driver_image() if name == "driver" else folder
     command = [
-        *(
-            "qemu-system-x86_64",
-            "-accel",
-            "tcg",
-            "-cpu",
-            "Nehalem",
-            "-smp",
-            str(cores),
-            "-m",
-            "4096",
-        ),
+        *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "Nehalem"),
+        *("-smp", str(cores), "-m", "4096"),
         *("-nodefaults", "-display", "none", "-nic", "none", "-no-reboot", "-snapshot"),
         *("-kernel", vmlinuz, "-initrd", str(vmlinuz).replace("vmlinuz", "initrd.img")),
         *("-append", f"{common} {arguments}", "-device", "virtio-rng-pci"),
-        *("-drive", f"file={folder}/root.img,format=raw,if=virtio"),
+        *("-drive", f"file={root}/root.img,format=raw,if=virtio"),
         *("-drive", f"file={disk},format=raw,if=virtio"),
         *("-serial", f"file:{console}", "-serial", "stdio"),
     ]
+    for number in range(DECOYS if name == "driver" else 0):
+        command += ["-object", f"memory-backend-ram,id=gpu{number},size=64M"]
+        command += ["-device", f"ivshmem-plain,memdev=gpu{number}"]
     began = time.monotonic()
     with subprocess.Popen(
         command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True, errors="replace"
