@@ -138,5 +138,5 @@ sleep 5
 %{_bindir}/nvidia-container-runtime-hook
 
 %changelog
-* Sat Jan 02 2027 The gpuhook developers - 0.1.0-1
+* Sat Jan 02 2027 The gpuhook developers - 0.2.0-1
 - See CHANGELOG.md.

@@ -18,8 +18,9 @@ from pathlib import Path
 
 from gpuhook import sim
 from gpuhook.installation import SYSTEM_PATH
+from gpuhook.request import marker
 from gpuhook.sim import containers, namespace
-from gpuhook.vendors.nvidia.driver import MULTIARCH
+from gpuhook.vendors.nvidia.search import MULTIARCH
 
 TESTS = Path(__file__).parent
 PROJECT = TESTS.parent
@@ -233,6 +234,14 @@ class Container:
         self.sh("true")
         return self
 
+    def restart(self, *markers):
+        """On the files that it left, as after a restart or a commit, with these markers instead."""
+        if self.shell:
+            self.delete()
+        mounts = [mount for mount in self.config["mounts"] if mount["source"] != "/dev/null"]
+        self.config["mounts"] = mounts + [marker(name) for name in markers]
+        return self.start()
+
     def refusal(self):
         """The reason that gpuhook logs for refusing this container."""
         try:
@@ -298,9 +307,9 @@ class Container:
 
 
 def verdicts(output):
-    """ENXIO: allowed, and no driver behind the node. EPERM: denied by the device cgroup."""
+    """ENXIO: allowed, with no driver behind the node (EIO: a decoy). EPERM: denied."""
     numbers = [int(word) for word in output.split()]
-    assert set(numbers) <= {0, errno.ENXIO, errno.ENODEV, errno.EPERM}, [
+    assert set(numbers) <= {0, errno.EIO, errno.ENXIO, errno.ENODEV, errno.EPERM}, [
         os.strerror(n) for n in numbers
     ]
     return [number != errno.EPERM for number in numbers]

@@ -280,6 +280,7 @@ def test_many_starts_at_once_from_a_cold_cache(make, host, nvml):
     gpuhook("status")
     assert {path.name.split(".")[0] for path in Path("/run/gpuhook").iterdir()} == {
         "driver",
+        "gpus",
         "settings",
         "nvml-cuda",
     }

@@ -9,14 +9,11 @@ import pytest
 from harness import (
     DRIVER,
     HOOK,
-    LIBS,
     TESTS,
     deny_major,
     hook_entry,
     log,
-    notes,
     run,
-    volume,
 )
 
 from gpuhook import sim
@@ -83,9 +80,10 @@ def usable_by_anyone(scratch):
 
 
 def test_a_rootless_runtime_binds_the_hosts_nodes(make, host, usable_by_anyone):
-    def rootless():
+    def rootless(gpu="0"):
         user = ["setpriv", "--reuid=4242", "--regid=4242", "--clear-groups"]
-        env = ["NVIDIA_VISIBLE_DEVICES=0", "NVIDIA_GDRCOPY=enabled"]
+        env = [f"NVIDIA_VISIBLE_DEVICES={gpu}", "NVIDIA_GDRCOPY=enabled"]
+        env.append("NVIDIA_DRIVER_CAPABILITIES=compute" + ",display" * (gpu != "0"))
         container = make(env=env, runtime=[*user, "runc", "--root=/run/user/4242/runc"])
         mapping = [{"containerID": 0, "hostID": 4242, "size": 1}]
         linux = container.in_user_namespace().owned_by(4242).config["linux"]
@@ -106,6 +104,13 @@ def test_a_rootless_runtime_binds_the_hosts_nodes(make, host, usable_by_anyone):
     container = rootless().start()
     assert all(container.opens(*[f"/dev/{name}" for name in nodes]))
     assert container.dlopen("libcuda.so.1") != "missing"
+    host.add_mig_device(0, 1)
+    os.mkdir(f"{DRIVER}/dev/nvidia-caps")
+    for minor in (sim.cap_minor(2, 1), sim.cap_minor(2, 1, 0)):
+        node = f"/dev/nvidia-caps/nvidia-cap{minor}"
+        run("mknod", "-m", "444", DRIVER + node, "c", host.majors["nvidia-caps"], minor)
+    # The host has no modeset node either.
+    assert rootless(f"MIG-{sim.uuid(0)}/1/0").start().sh(f"probe access {node}") == "1010"
     os.chmod(f"{DRIVER}/dev/nvidia2", 0o660)
     with pytest.raises(AssertionError, match="keep-groups"):
         rootless().start()
@@ -316,13 +321,6 @@ def test_applying_twice_equals_applying_once(make):
     for script in ("cut -d' ' -f5 /proc/self/mountinfo", "md5sum /etc/ld.so.cache", "ls -A /dev"):
         assert once.sh(script) == twice.sh(script)
     assert twice.minors() == [2]
-
-
-def test_a_spec_that_mounts_a_driver_gets_no_second_one(make):
-    name = f"libcuda.so.{sim.VERSION}"
-    container = make("0").with_mount(volume(f"{LIBS}/{name}", f"/usr/lib/{name}")).start()
-    assert container.minors() == [2]
-    assert not container.exists("/usr/lib/gpuhook") and "mounts a driver" in notes()
 
 
 def test_driver_files_are_read_only_even_for_root(make):

@@ -12,7 +12,7 @@ import pytest
 from harness import log, put, run, snapshot, volume
 
 from gpuhook.sim.library import shared_object
-from gpuhook.vendors.nvidia.driver import MULTIARCH
+from gpuhook.vendors.nvidia.search import MULTIARCH
 
 SECRET = "the host's secret"
 LEAVES = [
@@ -21,11 +21,14 @@ LEAVES = [
     "/etc/ld.so.conf.d/0-gpuhook.conf",
     f"/etc/ld-musl-{os.uname().machine}.path",
     "/etc/vulkan/icd.d/nvidia_icd.json",
-    "/etc/glvnd/egl_vendor.d/10_nvidia.json",
+    "/usr/share/glvnd/egl_vendor.d/10_nvidia.json",
     "/etc/OpenCL/vendors/nvidia.icd",
     "/etc/nvidia/nvidia-application-profiles-rc.d/10-container.conf",
-    "/usr/lib/gpuhook",
+    "/usr/lib/gpuhook/placed.json",
+    "/usr/lib/gpuhook/image/!etc!ld.so.cache",
     "/usr/lib/firmware/nvidia",
+    "/usr/bin/nvidia-smi",
+    f"/usr/lib/{MULTIARCH}/libcuda.so.1",
     f"/usr/lib/{MULTIARCH}/gbm/nvidia-drm_gbm.so",
     "/usr/local/bin/nvidia-smi",
     "/usr/local/lib/libcuda.so",
@@ -207,6 +210,7 @@ def test_the_containers_env_and_files_do_not_reach_the_hook(make, host, stage):
 def test_the_hook_holds_few_capabilities_before_it_touches_the_image(make):
     if not shutil.which("strace"):
         pytest.skip("strace is not installed")
+    make("0").start()  # the host has its own nodes from here on
     container = make("0")
     entry = container.config["hooks"]["createRuntime"][0]
     # Hold the hook at its first change to the container, and read its state from outside.

@@ -8,7 +8,7 @@ import pytest
 from harness import notes, put, run, snapshot, volume
 
 from gpuhook.sim.library import shared_object
-from gpuhook.vendors.nvidia.driver import MULTIARCH
+from gpuhook.vendors.nvidia.search import MULTIARCH
 
 OURS = "/usr/lib/gpuhook/lib/libcuda.so.1"
 
@@ -22,7 +22,7 @@ def test_ldconfig_lists_the_driver_before_and_after_it_is_run_again(make):
     assert container.sh("ldconfig") == ""
     for listing in (merged, container.sh("ldconfig -p").splitlines()):
         names = [line.split()[0] for line in listing]
-        assert names.count("libcuda.so") >= 1 and names.count("libcuda.so.1") == 1
+        assert "libcuda.so" in names and "gpuhook" in listing[names.index("libcuda.so.1")]
     assert container.dlopen("libcuda.so.1") == OURS
     assert container.exists("/usr/local/lib/libcuda.so")
 

@@ -43,7 +43,7 @@ def test_a_merged_cache_resolves_as_ldconfigs_own(scratch, theirs, ours, layout)
         run("ldconfig", "-r", root, "-c", layout)
         cache = root / "etc/ld.so.cache"
         cache.write_bytes(
-            Cache(cache.read_bytes()).merged([entry(root, f"/ours/{n}") for n in ours])
+            Cache(cache.read_bytes()).merged([entry(root, f"/ours/{n}") for n in ours], [])[0]
         )
         merged = listing(root)
         put(root, "/etc/ld.so.conf", "/ours\n/image\n")
@@ -75,10 +75,12 @@ def test_the_loader_finds_every_library_and_its_hwcaps_variants(make):
     st.lists(st.tuples(st.integers(0, 400), st.integers(0, 255)), max_size=8), st.integers(0, 400)
 )
 def test_a_damaged_cache_still_takes_our_entries(damage, length):
-    data = bytearray(Cache(b"").merged([(f"lib{n}.so", 0x303, f"/lib{n}.so") for n in range(8)]))
+    data = bytearray(
+        Cache(b"").merged([(f"lib{n}.so", 0x303, f"/lib{n}.so") for n in range(8)], [])[0]
+    )
     for at, byte in damage:
         data[at % len(data)] = byte
-    merged = Cache(bytes(data[: length or None])).merged([("libcuda.so.1", 0x303, "/ours")])
+    merged = Cache(bytes(data[: length or None])).merged([("libcuda.so.1", 0x303, "/ours")], [])[0]
     assert b"/ours\0libcuda.so.1\0" in merged and Cache(merged).count >= 1
 
 
@@ -89,7 +91,11 @@ def test_arm64s_loader_reads_our_cache(tmp_path):
     arm = MACHINES["aarch64"]
     put(tmp_path, "/ours/libcuda.so.1", shared_object("libcuda.so.1", machine=arm))
     app = put(tmp_path, "/app.so", shared_object("app.so", ("libcuda.so.1",), arm))
-    put(tmp_path, "/etc/ld.so.cache", Cache(b"").merged([entry(tmp_path, "/ours/libcuda.so.1")]))
+    put(
+        tmp_path,
+        "/etc/ld.so.cache",
+        Cache(b"").merged([entry(tmp_path, "/ours/libcuda.so.1")], [])[0],
+    )
     assert (
         "=> /ours/libcuda.so.1" in run("qemu-aarch64", "-L", tmp_path, loader, "--list", app).stdout
     )

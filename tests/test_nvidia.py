@@ -11,8 +11,8 @@ from harness import DRIVER, LIBS, compile_c, notes, put, run, volume
 from gpuhook import sim
 from gpuhook.sim import cap_minor, containers
 from gpuhook.sim.library import shared_object
-from gpuhook.vendors.nvidia.driver import MULTIARCH
 from gpuhook.vendors.nvidia.requirements import evaluate
+from gpuhook.vendors.nvidia.search import MULTIARCH
 
 CUDA_12_4 = "NVIDIA_REQUIRE_CUDA=cuda>=12.4 brand=tesla,driver>=470,driver<471"
 
@@ -31,7 +31,10 @@ def slices_open(container, host):
     return container.opens(*caps)
 
 
-@pytest.mark.parametrize("name", ["MIG-aaaa", "1:0", f"MIG-{sim.uuid(1)}/5/0"])
+@pytest.mark.parametrize(
+    "name",
+    ["MIG-aaaa", "mig-AAAA", "1:0", "01:00", "nvidia.com/gpu=mig1:0", f"MIG-{sim.uuid(1)}/5/0"],
+)
 def test_a_mig_device_brings_its_parent_and_both_caps_but_no_sibling(make, host, mig, name):
     container = make(name, env=["NVIDIA_DRIVER_CAPABILITIES=all"]).start()
     container.update({})
@@ -160,7 +163,7 @@ def test_requirements_hold_for_each_selected_gpu(make, nvml):
 
 
 def with_compat(container, version, branches=None):
-    note = json.dumps({"Driver": branches}).encode() if branches else b""
+    note = json.dumps({"driver": branches}).encode() if branches else b""
     folder = "/usr/local/cuda-12.9/compat"
     library = put(
         container.rootfs, f"{folder}/libcuda.so.{version}", shared_object("libcuda.so.1", note=note)
@@ -180,6 +183,7 @@ def with_compat(container, version, branches=None):
         ("575.51.03", None, "A100", "auto", True),
         ("550.90.07", [550], "A100", "auto", True),
         ("550.90.07", None, "A100", "auto", False),
+        ("575.51.03", 550, "A100", "auto", False),  # a note that cannot be read
         ("575.51.03", [535, 570], "A100", "auto", False),
         ("535.104.05", [550], "A100", "always", False),  # error 803
         ("575.51.03", [550], "GeForce RTX 4090", "auto", False),  # error 804
@@ -192,7 +196,7 @@ def test_when_the_images_compat_library_wins(make, host, version, branches, mode
     host.write("/etc/gpuhook/config.toml", f'cuda_compat = "{mode}"')
     container = with_compat(make("4"), version, branches).start()
     for _ in range(2):
-        assert ("/compat/" in container.dlopen("libcuda.so.1")) == wins
+        assert ("/compat/" in container.sh(f"realpath {container.dlopen('libcuda.so.1')}")) == wins
         container.sh("ldconfig")
     assert "compat" not in container.sh("cat /proc/self/mountinfo")
 
@@ -231,6 +235,11 @@ def test_real_loaders_find_the_driver(make, host, tmp_path, loader, function, dr
     container.start()
     assert "driver loaded" in container.sh(f"probe call {loader} {function}")
     assert container.opens("/dev/dri/renderD129", (226, 128)) == [True, False]
+    assert container.sh("ls /dev/dri/by-path/* | xargs -n1 readlink").split() == [
+        "../card2",
+        "../renderD129",
+    ]
+    assert container.exists(f"/dev/dri/by-path/pci-{sim.address(1)}-render")
     assert "0x8]" in container.sh("cat /etc/nvidia/*/10-container.conf")
     assert container.exists(f"/usr/lib/{MULTIARCH}/gbm/nvidia-drm_gbm.so") or container.exists(
         "/usr/lib64/gbm"
@@ -252,7 +261,7 @@ def test_firmware_and_sockets_arrive(make, host):
     for container in (make("0").start(), make("0").with_mount(run_folder).start()):
         container.sh("test -S /var/run/nvidia-persistenced/socket")
         assert container.sh(f"cat /lib/firmware/nvidia/{sim.VERSION}/gsp_ga10x.bin") == "firmware"
-        assert not list((container.bundle / "upper").rglob(f"*{sim.VERSION}*"))
+        assert all(p.is_symlink() for p in (container.bundle / "upper").rglob("gsp*"))
 
 
 def test_other_tenants_gpus_stay_out_of_procfs(make, mig):
@@ -267,6 +276,15 @@ def test_other_tenants_gpus_stay_out_of_procfs(make, mig):
         "./version",
     ]
     assert "ModifyDeviceFiles: 0" in container.sh("cat params")
+
+
+def test_capabilities_that_the_engine_granted_stay_in_procfs(make, host, mig):
+    container = make("1").with_simulated_procfs()
+    for minor, access in ((4323, "rw"), (2, "r")):
+        path = f"/dev/nvidia-caps/nvidia-cap{minor}"
+        container.with_device(path, host.majors["nvidia-caps"], minor, access)
+    listing = container.start().sh("cd /proc/driver/nvidia/capabilities; ls . mig gpu3/mig").split()
+    assert set(listing) >= {"fabric-imex-mgmt", "monitor", "gi2", "gi5"} and "config" not in listing
 
 
 def test_an_unmasked_proc_is_left_alone(make):

@@ -30,6 +30,15 @@ def privileged(*env, markers=()):
     [
         ("0", [2]),
         ("3", [1]),
+        ("003", [1]),
+        ("+3", [1]),
+        ("ALL", [0, 1, 2, 3]),
+        ("None", []),
+        ("nvidia.com/gpu=gpu3", [1]),
+        ("nvidia.com/gpu=all", [0, 1, 2, 3]),
+        ("0:18:0", [3]),
+        ("0x0000:0x18:0x00.0", [3]),
+        ("GPU-" + sim.uuid(1)[4:].replace("-", ""), [3]),
         (sim.uuid(1), [3]),
         (sim.uuid(1).lower(), [3]),
         (sim.uuid(1) + "::4", [3]),
@@ -57,7 +66,9 @@ def test_lists_of_ids(plan_for, value, expected):
     assert minors(plan) == expected and len(plan.gpus) == len(expected)
 
 
-@pytest.mark.parametrize("value", ["", "void", "0,void", "/var/run/nvidia-container-devices"])
+@pytest.mark.parametrize(
+    "value", ["", "void", "VOID", "0,void", "/var/run/nvidia-container-devices"]
+)
 def test_values_that_are_no_request(plan_for, value):
     assert not plan_for(
         config=privileged(f"NVIDIA_VISIBLE_DEVICES={value}", "CUDA_VERSION=9.0")
@@ -163,6 +174,17 @@ def test_an_excluded_gpu_has_no_index(plan_for, paper):
     assert minors(plan_for("0")) == [3]
 
 
+def test_a_folder_with_an_odd_name_shifts_no_index(plan_for, paper):
+    gpus = paper.path("/proc/driver/nvidia/gpus")
+    (gpus / "0000:00:00.0.tmp").mkdir()
+    (gpus / sim.address(1)).rename(gpus / "odd")
+    assert [minors(plan_for(index)) for index in "0123"] == [[2], [3], [0], [1]]
+    (gpus / "odd/information").write_text("Device Minor: 3")  # now its place is unknown
+    with pytest.raises(Refusal, match="unknown GPU '2'"):
+        plan_for("2")
+    assert minors(plan_for(sim.uuid(2))) == [0]
+
+
 def test_one_faulty_gpu_blocks_only_requests_for_it(plan_for, paper):
     paper.write(INFORMATION.format(sim.address(1)), "")
     assert minors(plan_for("2")) == minors(plan_for(sim.uuid(2))) == [0]
@@ -196,6 +218,45 @@ def test_the_driver_is_found_again_when_it_moves(plan_for, paper, root, folder):
     paper.install_driver(root, folder=folder)
     name = f"libcuda.so.{sim.VERSION}"
     assert plan_for("0").driver.mounts[f"lib/{name}"] == f"{paper.root}{root}{folder}/{name}"
+
+
+STORE = "/nix/store/abc-nvidia-x11"
+
+
+@pytest.mark.parametrize(
+    ("root", "libraries", "programs", "data", "firmware"),
+    [
+        ("/home/kubernetes/bin/nvidia", "/lib64", "/bin", "/share", "/firmware"),
+        ("/home/kubernetes/bin/nvidia", "/lib64", "/bin", "", "/firmware"),
+        (
+            "",
+            f"{STORE}/lib",
+            "/run/current-system/sw/bin",
+            f"{STORE}/share",
+            f"{STORE}/lib/firmware",
+        ),
+        ("", "/opt/nv/lib64", "/opt/nv/bin", "/opt/nv/share", "/opt/nv/lib/firmware"),
+    ],
+)
+def test_what_belongs_with_the_libraries_is_found_too(
+    plan_for, paper, root, libraries, programs, data, firmware
+):
+    paper.path(root + libraries).parent.mkdir(parents=True)
+    paper.path(LIBS).rename(paper.path(root + libraries))
+    paper.remove(DRIVER)
+    if libraries.startswith(STORE):
+        paper.link("/run/opengl-driver/lib/libcuda.so.1", f"{libraries}/libcuda.so.1")
+    elif not root:
+        paper.write("/etc/gpuhook/config.toml", f'library_dirs = ["{libraries}"]')
+    paper.write(f"{root}{programs}/nvidia-smi", "")
+    paper.write(
+        f"{root}{data}/glvnd/egl_vendor.d/10_nvidia.json", '{"ICD": {"library_path": "/x/y"}}'
+    )
+    paper.write(f"{root}{firmware}/nvidia/{sim.VERSION}/gsp_tu10x.bin", "")
+    plan = plan_for("0")
+    wanted = {"bin/nvidia-smi", f"firmware/{sim.VERSION}/gsp_tu10x.bin", "lib/libnvcuvid.so.1"}
+    assert wanted <= plan.exports.keys()
+    assert '"y"' in plan.defaults["/usr/share/glvnd/egl_vendor.d/10_nvidia.json"]
 
 
 def test_settings_name_the_driver_root_and_library_folders(plan_for, paper):
@@ -239,7 +300,7 @@ def test_libraries_are_judged_by_their_headers(plan_for, paper):
     paper.write(f"{LIBS}/libnvidia-egl-gbm.so.1.1.1", shared_object("libnvidia-egl-gbm.so.1"))
     paper.write(f"{LIBS}/libnvidia-cfg.so.{sim.VERSION}", "")
     plan = plan_for("0", env=["NVIDIA_DRIVER_CAPABILITIES=graphics,utility"])
-    names = [name for name, _, _ in plan.libraries]
+    names = [path.removeprefix("lib/") for path in plan.libraries]
     assert {"libGLX_nvidia.so.0", "libnvidia-egl-gbm.so.1", "libnvidia-ngx.so.1"} <= set(names)
     assert "libnvidia-cfg.so.1" not in names
     assert "libGLX_nvidia.so.0 needs libnvidia-gone.so.1, which the host lacks" in plan.notes
@@ -250,31 +311,44 @@ def test_libraries_are_judged_by_their_headers(plan_for, paper):
 def test_32_bit_libraries_come_only_with_compat32(plan_for, paper):
     twin = shared_object("libcuda.so.1", machine=I386)
     paper.write(f"{DRIVER}/usr/lib/libcuda.so.{sim.VERSION}", twin)
-    assert ("libcuda.so.1", 3, "lib32") not in plan_for("0").libraries
+    assert "lib32/libcuda.so.1" not in plan_for("0").libraries
     plan = plan_for("0", env=["NVIDIA_DRIVER_CAPABILITIES=compute,compat32"])
-    assert {("libcuda.so.1", 3, "lib32"), ("libcuda.so.1", 0x303, "lib")} <= set(plan.libraries)
+    assert (plan.libraries["lib32/libcuda.so.1"], plan.libraries["lib/libcuda.so.1"]) == (3, 0x303)
 
 
 @pytest.mark.parametrize(
-    ("value", "present", "absent"),
+    ("value", "further"),
     [
-        ("", "libcuda.so.1 libnvidia-ml.so.1 /dev/nvidia-uvm", "libnvcuvid.so.1 /dev/dri/card1"),
-        ("utility", "libnvidia-ml.so.1", "libcuda.so.1 /dev/nvidia-uvm"),
-        ("video", "libnvcuvid.so.1 libcuda.so.1 /dev/nvidia-uvm", "libnvidia-ml.so.1"),
-        (
-            "graphics",
-            "libEGL_nvidia.so.0 /dev/dri/renderD128",
-            "/dev/nvidia-modeset /dev/dri/card2",
-        ),
-        ("display", "libGLX_indirect.so.0 /dev/nvidia-modeset", "libcuda.so.1"),
-        ("ngx", "libnvidia-ngx.so.1", "libcuda.so.1"),
-        ("all", "libnvidia-ngx.so.1 libnvcuvid.so.1 /dev/nvidia-modeset", ""),
+        ("", "nvidia-uvm nvidia-uvm-tools"),
+        ("utility", ""),
+        ("none", ""),
+        ("Video", "nvidia-uvm nvidia-uvm-tools"),
+        ("graphics ngx", "dri/card1 dri/renderD128"),
+        ("display", "dri/card1 dri/renderD128 nvidia-modeset"),
+        ("ALL", "nvidia-uvm nvidia-uvm-tools dri/card1 dri/renderD128 nvidia-modeset"),
     ],
 )
-def test_what_each_capability_brings(plan_for, value, present, absent):
+def test_capabilities_decide_the_further_nodes_and_no_library(plan_for, value, further):
     plan = plan_for("0", env=[f"NVIDIA_DRIVER_CAPABILITIES={value}"])
-    brought = {*plan.nodes, *(name for name, _, _ in plan.libraries)}
+    assert {path[5:] for path in plan.nodes} == {"nvidia2", "nvidiactl", *further.split()}
+    assert {f"lib/{stem}.so.{sim.VERSION}" for stem in sim.LIBRARIES} <= plan.libraries.keys()
+
+
+@pytest.mark.parametrize(
+    ("allowed", "present", "absent"),
+    [
+        ("utility", "libnvidia-ml.so.1", "libcuda.so.1"),
+        ("video", "libnvcuvid.so.1 libcuda.so.1", "libnvidia-ml.so.1 libEGL_nvidia.so.0"),
+        ("display", "libGLX_indirect.so.0 libEGL_nvidia.so.0", "libcuda.so.1"),
+        ("ngx", "libnvidia-ngx.so.1", "libcuda.so.1"),
+    ],
+)
+def test_the_administrator_decides_the_libraries(plan_for, paper, allowed, present, absent):
+    paper.write("/etc/gpuhook/config.toml", f'capabilities = ["{allowed}"]')
+    plan = plan_for("0")
+    brought = {path.removeprefix("lib/") for path in plan.libraries}
     assert set(present.split()) <= brought and not brought & set(absent.split())
+    assert any("vulkan" in place for place in plan.defaults) == (allowed == "display")
 
 
 def test_unknown_and_disallowed_capabilities_are_refused(plan_for, paper):

@@ -105,6 +105,8 @@ root = "/run/nvidia/driver"
 ldconfig = "@/sbin/ldconfig"
 [nvidia-container-runtime]
 runtimes = ["crun"]
+debug = "/var/log/nvidia-container-runtime.log"
+log-level = "debug"
 [nvidia-container-runtime.modes.cdi]
 default-kind = "nvidia.com/gpu"
 """
@@ -114,6 +116,8 @@ default-kind = "nvidia.com/gpu"
         "capabilities": ["compute", "utility"],
         "driver_root": "/run/nvidia/driver",
         "runtime": "crun",
+        "log_file": "/var/log/nvidia-container-runtime.log",
+        "debug": True,
     }
     for remark in (
         "when-unprivileged (true, NVIDIA's default) would weaken",

@@ -5,4 +5,4 @@ Modules on the start path run for every container on a node and import almost no
 place of `os`, which takes 1.3 ms to import. tests/test_imports.py holds the list.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -131,12 +131,12 @@ def clean(path: Json) -> str:
 
 
 class Allowed:
-    """Which character devices a list of rules surely lets a container read and write.
+    """Which character devices a list of rules surely lets a container use in that `way`.
 
     runc and crun read unusual lists differently; wherever they may, the answer is no.
     """
 
-    def __init__(self, rules: list[Json]) -> None:
+    def __init__(self, rules: list[Json], way: str = "rw") -> None:
         self.everything = False
         self._last: dict[tuple[object, ...], tuple[int, bool]] = {}  # by major and minor, or None
         for position, rule in enumerate(rules):
@@ -146,7 +146,7 @@ class Allowed:
             if kind != "b" and rule.get("allow") is not True:
                 self._last[(None, None) if kind == "a" else pattern] = (position, False)
                 self.everything = False
-            elif kind != "b" and "r" in access and "w" in access:
+            elif kind != "b" and all(letter in access for letter in way):
                 self._last[pattern] = (position, True)
                 self.everything |= pattern == (None, None)
 

@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import Path
 
-from . import files, inventory, planner, policy, request
+from . import files, inventory, policy, request, start
 from .bundle import Bundle
 from .errors import Refusal
 from .fastjson import Json
@@ -22,27 +22,31 @@ def default_path(vendor: str) -> Path:
     return FOLDERS[1] / f"gpuhook-{vendor}.json"
 
 
-def specs(host: Host, load_modules: bool) -> dict[str, Json]:
+def specs(host: Host, patient: bool) -> dict[str, Json]:
     """A spec for each vendor that has a GPU here."""
-    items = [item for item in inventory.take(host) if item.usable]
+    items = [item for item in inventory.take(host, patient) if item.usable]
     return {
-        vendor: _spec(vendor, theirs, host, load_modules)
+        vendor: _spec(vendor, theirs, host)
         for vendor in request.VARIABLES
         if (theirs := [item for item in items if item.gpu.vendor == vendor])
     }
 
 
-def _spec(vendor: str, items: list[inventory.Item], host: Host, load_modules: bool) -> Json:
+def _spec(vendor: str, items: list[inventory.Item], host: Host) -> Json:
     env = NVIDIA_ENV if vendor == "nvidia" else []
 
     def edits(ids: list[str]) -> Json:
         mounts = [request.marker(name, vendor) for name in ids]
         bundle = Bundle("", {"mounts": mounts, "process": {"env": env}})
         grant = policy.decide(bundle, request.read(bundle), host)
-        plan = planner.build(bundle, grant, host, load_modules)
+        plan = start.make_plan(bundle, grant, host)
         marker = {"hostPath": "/dev/null", "options": ["ro", "nosuid", "bind"]}
         return {
-            "deviceNodes": [_node(path, plan) for path in plan.nodes],
+            "deviceNodes": [
+                node
+                for node in (_node(path, plan) for path in plan.nodes)
+                if "hostPath" in node or node["path"] not in plan.optional_nodes
+            ],
             "mounts": [marker | {"containerPath": mount["destination"]} for mount in mounts],
         }
 

@@ -15,6 +15,8 @@ class Host:
         self.settings = settings.load(store, prefix)
         self.memo: dict[str, Json] = {}  # what need not be looked up twice in one start
         self.majors: dict[str, int] = {}  # as last read
+        self.may_load_modules = self.settings.load_modules and not rootless
+        self.tried_modules: dict[str, str] = {}  # and why each failed, if it did
 
     @classmethod
     def current(cls) -> "Host":

@@ -16,16 +16,17 @@ class Item:
     usable: bool = True
 
 
-def take(host: Host) -> list[Item]:
-    items = _nvidia(host) if host.exists(DRIVER_SIGNS["nvidia"]) else []
+def take(host: Host, patient: bool = True) -> list[Item]:
+    """A `patient` caller wakes GPUs for their UUIDs, and waits for a slow NVML."""
+    items = _nvidia(host, patient) if host.exists(DRIVER_SIGNS["nvidia"]) else []
     for vendor in ("amd", "intel"):
         items += [Item(gpu, drm.ids(gpu)) for gpu in drm.discover(vendor, host)]
     return items
 
 
-def _nvidia(host: Host) -> list[Item]:
-    cards = gpus.read(host)
-    aliases, _ = mig.aliases(cards, host)
+def _nvidia(host: Host, patient: bool) -> list[Item]:
+    cards = gpus.read(host, patience=0) if patient else gpus.read(host)
+    aliases, _ = mig.aliases(cards, host, needed=patient)
     items = []
     for card in cards:
         ids = [name for name in (card.index, card.address, card.uuid) if name]

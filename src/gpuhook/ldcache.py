@@ -61,6 +61,9 @@ class Cache:
     def _entry(self, index: int) -> tuple[int, ...]:
         return unpack_from("<III", self.data, HEADER + ENTRY * index)  # flags, name, path
 
+    def _path(self, index: int) -> str:
+        return os.fsdecode(self._string(self._entry(index)[2], 4096))
+
     def _key(self, index: int) -> list[int]:
         if index not in self._keys:
             self._keys[index] = sort_key(self._string(self._entry(index)[1], 256))
@@ -82,14 +85,19 @@ class Cache:
         return range(low, high)
 
     def lookup(self, name: str) -> list[str]:
-        span = self._span(sort_key(os.fsencode(name)))
-        return [os.fsdecode(self._string(self._entry(index)[2], 4096)) for index in span]
+        return [self._path(index) for index in self._span(sort_key(os.fsencode(name)))]
 
-    def merged(self, entries: list[tuple[str, int, str]]) -> bytes:
-        """The file with `entries` (name, flags, path) in place of any of that name and flags."""
-        wanted: dict[str, dict[int, str]] = {}
+    def merged(
+        self, entries: list[tuple[str, int, str]], outdated: list[str]
+    ) -> tuple[bytes, dict[str, str]]:
+        """The file with `entries` (name, flags, path) in place of any of that name and flags,
+        and without the `outdated` paths; and for each of our paths, the one that it displaced."""
+        wanted: dict[str, dict[int, str]] = {path.rpartition("/")[2]: {} for path in outdated}
         for name, flags, path in entries:
             wanted.setdefault(name, {}).setdefault(flags, path)
+        # A cache says /lib where we said /usr/lib.
+        gone = {path.removeprefix("/usr") for path in outdated}
+        displaced: dict[str, str] = {}
         strings_at = HEADER + ENTRY * self.count
         strings = bytearray(self.data[strings_at:])
         table = bytearray()  # its offsets are right for the old layout until they are shifted
@@ -104,7 +112,10 @@ class Cache:
                 strings += os.fsencode(name) + b"\0"
                 table += pack("<III12x", flags, name_at, path_at)
             for index in span:
-                if self._entry(index)[0] not in wanted[name]:
+                flags, theirs = self._entry(index)[0], self._path(index)
+                if flags in wanted[name]:
+                    displaced.setdefault(wanted[name][flags], theirs)
+                elif theirs.removeprefix("/usr") not in gone:
                     table += self.data[HEADER + ENTRY * index : HEADER + ENTRY * (index + 1)]
             taken = span.stop
         table += self.data[HEADER + ENTRY * taken : strings_at]
@@ -119,7 +130,7 @@ class Cache:
         header = MAGIC + pack("<IIB19x", count, len(strings), LITTLE_ENDIAN)
         result = bytearray((header + shifted).ljust(table_end, b"\0")) + strings
         self._move_extension(result, strings_at, shift)
-        return bytes(result)
+        return bytes(result), displaced
 
     def _move_extension(self, result: bytearray, strings_at: int, shift: int) -> None:
         """The extension names the glibc-hwcaps folders. Its offsets count from the file's start."""

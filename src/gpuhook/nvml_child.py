@@ -1,14 +1,16 @@
-"""The child process that talks to NVML. It prints one line of JSON."""
+"""The child process that talks to NVML. It stores its answer, and prints it as JSON."""
 
 import ctypes
 import os
 import signal
 import sys
+import time
 
 import pynvml
 
 from . import fastjson
 from .fastjson import Json
+from .store import Store
 
 # NVML's brand numbers, under the names that images' requirements use.
 BRANDS = (
@@ -18,15 +20,15 @@ BRANDS = (
 
 
 def main() -> None:
-    topic, addresses, libraries = fastjson.loads(os.fsencode(sys.argv[1]))
-    signal.alarm(60)  # in case the hook is killed before it can end us
+    topic, addresses, libraries, (folder, name, key), life = fastjson.loads(
+        os.fsencode(sys.argv[1])
+    )
+    signal.alarm(life)  # whoever started us does not wait this long
     facts, failure = {}, ""
     try:
-        for path in libraries:
-            ctypes.CDLL(path)  # from now on its name finds it
+        loaded = [ctypes.CDLL(path) for path in libraries]  # from now on their names find them
         if topic == "cuda":
-            pynvml.nvmlInitWithFlags(pynvml.NVML_INIT_FLAG_NO_ATTACH)  # wakes no GPU
-            number = pynvml.nvmlSystemGetCudaDriverVersion()
+            number = _cuda_version(loaded[0])
             facts["cuda"] = f"{number // 1000}.{number % 1000 // 10}"
         else:
             pynvml.nvmlInit()
@@ -38,8 +40,23 @@ def main() -> None:
             facts[address] = _mig_devices(handle) if topic == "mig" else _describe(handle)
         except pynvml.NVMLError as error:  # one GPU's fault leaves the others usable
             failure = f"{address}: {error}"
-    os.write(1, b"\n%b\n" % fastjson.dumps({"facts": facts, "failure": failure}))
+    answer = {"facts": facts, "failure": failure, "at": time.monotonic()}
+    store = Store(folder, writable=bool(folder))
+    if not failure or (store.recall(name, key) or answer)["failure"]:  # another try may have won
+        store.remember(name, key, answer)
+    os.write(1, b"\n%b\n" % fastjson.dumps(answer))
     os._exit(0)
+
+
+def _cuda_version(library: ctypes.CDLL) -> int:
+    """Neither way wakes a GPU. libcuda needs no node either, but a driver can come without it."""
+    number = ctypes.c_int()
+    if hasattr(library, "cuDriverGetVersion") and not library.cuDriverGetVersion(
+        ctypes.byref(number)
+    ):
+        return number.value
+    pynvml.nvmlInitWithFlags(pynvml.NVML_INIT_FLAG_NO_ATTACH)
+    return int(pynvml.nvmlSystemGetCudaDriverVersion())
 
 
 def _describe(handle: Json) -> Json:

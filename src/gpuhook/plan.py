@@ -3,12 +3,13 @@
 from .fastjson import Json
 
 HOME = "/usr/lib/gpuhook"
+LIB = "$LIB"  # at the start of a place: the folder in which this image keeps its libraries
 
 
 class Gpu:
     def __init__(self, vendor: str, index: str, uuid: str, address: str, model: str) -> None:
         self.vendor = vendor
-        self.index = index
+        self.index = index  # empty where a neighbour's place in the order is unknown
         self.uuid = uuid  # empty where the driver gives none
         self.address = address
         self.model = model
@@ -33,30 +34,51 @@ class Tree:
         self.shared: dict[str, str] = {}  # writable binds of host folders
 
 
+class HostNode:
+    """A node that the host itself lacks."""
+
+    def __init__(
+        self, numbers: tuple[int, int], mode: int, owner: tuple[int, int] = (0, 0)
+    ) -> None:
+        self.numbers = numbers
+        self.mode = mode
+        self.owner = owner
+
+
 class Plan:
     def __init__(self) -> None:
+        # What the host needs first. With modules to load, the rest of the plan is incomplete.
+        self.modules: dict[str, list[str]] = {}  # each with the roots that may hold it
+        self.host_nodes: dict[str, HostNode] = {}
+
         self.gpus: list[Gpu] = []
         self.nodes: dict[str, tuple[int, int]] = {}  # path: major, minor
+        self.optional_nodes: set[str] = set()  # no reason to refuse, where they cannot be had
+        self.read_only_nodes: set[str] = set()  # their users only read them
         self.node_links: dict[str, str] = {}
         self.device_roots = [""]  # where the host's own nodes are, for engines that cannot mknod
         self.driver_version = ""
         self.driver = Tree()  # mounted at HOME
         self.procfs: dict[str, Tree] = {}  # mounted over these folders of /proc
-        # A path in `driver`, and places for a link to it: the first free one is used.
-        self.exports: dict[str, list[str]] = {}
-        # Name, loader cache flags, and folder: relative in `driver`, absolute in the image.
-        self.libraries: list[tuple[str, int, str]] = []
+        self.exports: dict[str, list[str]] = {}  # a path in `driver`, and the places of its links
+        # Small files that entrypoints and packages write too, so they are files and not links.
+        self.defaults: dict[str, str] = {}  # the image's own file wins
+        self.overrides: dict[str, str] = {}  # about this one start, so ours wins
+        self.libraries: dict[str, int] = {}  # a path in `driver`, and its loader cache flags
         self.image_needs: dict[str, str] = {}  # libraries that the image must bring, and what for
         self.notes: list[str] = []
 
     def share(self, path: str, source: str, places: list[str]) -> None:
-        """A host file at `path` in the driver's tree, and a link to it in the image."""
+        """A host file at `path` in the driver's tree, and links to it in the image."""
         self.driver.mounts[path] = source
         self.exports[path] = places
 
-    def generate(self, place: str, text: str) -> None:
-        self.driver.files[place[1:]] = text.encode()
-        self.exports[place[1:]] = [place]
+    def add_drm_node(self, name: str, numbers: tuple[int, int], address: str) -> None:
+        """With the link that udev makes, if the GPU has a PCI address of its own."""
+        self.nodes[f"/dev/dri/{name}"] = numbers
+        if address:
+            kind = "card" if name.startswith("card") else "render"
+            self.node_links[f"/dev/dri/by-path/pci-{address}-{kind}"] = f"../{name}"
 
     def view_of(self, folder: str) -> Tree:
         return self.procfs.setdefault(folder, Tree())

@@ -1,6 +1,6 @@
-"""From a grant to a plan. Reads the host and changes nothing, unless told to load modules."""
+"""From a grant to a plan. Reads the host and changes nothing."""
 
-from .bundle import Bundle
+from .bundle import Bundle, clean
 from .errors import Refusal
 from .host import Host
 from .plan import Plan
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from .inject.image import Image
 
 
-def build(bundle: Bundle, grant: Grant, host: Host, load_modules: bool = False) -> Plan:
+def build(bundle: Bundle, grant: Grant, host: Host) -> Plan:
     """A plan without nodes means that nothing is granted."""
     plan = Plan()
     for request in grant.requests:
@@ -19,7 +19,7 @@ def build(bundle: Bundle, grant: Grant, host: Host, load_modules: bool = False) 
             from .vendors import nvidia
 
             _need_settings(host)
-            nvidia.add(plan, request, bundle, grant, host, load_modules)
+            nvidia.add(plan, request, bundle, grant, host)
         else:
             from .vendors import drm
 
@@ -36,7 +36,12 @@ def _need_settings(host: Host) -> None:
 
 def fit_to_image(plan: Plan, image: "Image", bundle: Bundle, host: Host) -> None:
     """The part of planning that reads the image, kept apart to run with fewer privileges."""
-    if "lib/libcuda.so.1" in plan.driver.links and image.names("/usr/local/cuda/compat"):
+    if "lib/libcuda.so.1" not in plan.libraries:
+        return
+    places = (str(mount.get("destination")) for mount in bundle.mounts)
+    mounted = [clean(p) for p in places if f"lib/{p.rpartition('/')[2]}" in plan.libraries]
+    if mounted or image.names("/usr/local/cuda/compat"):
         from .vendors.nvidia import compat
 
         compat.choose(plan, image, bundle.env, host.settings.cuda_compat)
+        compat.follow_mounts(plan, image, mounted)

@@ -2,7 +2,7 @@
 
 from .bundle import Bundle
 from .host import Host
-from .request import Request
+from .request import Request, is_void
 
 # Present only while the vendor's kernel driver is.
 DRIVER_SIGNS = {
@@ -45,8 +45,15 @@ def decide(bundle: Bundle, asked: list[Request], host: Host) -> Grant:
             grant.ignored.append((wish, reason))
         else:
             grant.requests.append(wish)
-    grant.requests = [wish for wish in grant.requests if "void" not in wish.ids]
+    grant.requests = [wish for wish in grant.requests if not is_void(wish.ids)]
     return grant
+
+
+def reconsider(grant: Grant, bundle: Bundle, host: Host) -> None:
+    """An image's blanket `all` is no request after all, if the driver did not load."""
+    again = decide(bundle, grant.requests, host)
+    grant.requests = again.requests
+    grant.ignored += again.ignored
 
 
 def _reason_to_ignore(wish: Request, grant: Grant, bundle: Bundle, host: Host) -> str:
@@ -63,6 +70,14 @@ def _reason_to_ignore(wish: Request, grant: Grant, bundle: Bundle, host: Host) -
         return f"env can be forged and this container {lack}; {ENV_REMEDY}{broken}"
     # Images carry `all` to nodes that have no GPU.
     blanket = any(name.lower() in ("all", "none") for name in wish.ids)
-    if blanket and not host.exists(DRIVER_SIGNS[wish.vendor]):
+    if blanket and not host.exists(DRIVER_SIGNS[wish.vendor]) and not _will_load(wish, host):
         return f"this node has no {wish.vendor} driver loaded"
     return ""
+
+
+def _will_load(wish: Request, host: Host) -> bool:
+    if wish.vendor != "nvidia" or not host.may_load_modules or "nvidia" in host.tried_modules:
+        return False
+    from .vendors.nvidia import host_setup
+
+    return host_setup.has_unbound_gpu(host)

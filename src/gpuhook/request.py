@@ -98,7 +98,11 @@ def _env_ids(env: dict[str, str], vendor: str) -> list[str]:
         return ["all"] if vendor == "nvidia" and is_legacy_cuda_image(env) else []
     # With the volume-mounts strategy the device plugin sets the variable to the markers' folder.
     ids = [item for item in split(value) if item != MARKER_FOLDERS[vendor]]
-    return [] if "void" in ids else ids
+    return [] if is_void(ids) else ids
+
+
+def is_void(ids: list[str]) -> bool:
+    return any(name.lower() == "void" for name in ids)
 
 
 def _is_gpu(vendor: str, major: int, minor: int) -> bool:

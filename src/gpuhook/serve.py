@@ -26,6 +26,7 @@ def serve(inside: bool, state: Json, bundle: Bundle, grant: Grant, host: Host) -
         return
     plan = start.make_plan(bundle, grant, host)
     if not plan.nodes:
+        start.log_ignored(state.get("id"), bundle, grant, host)
         return
     if inside and os.fstatvfs(container.image.root).f_flag & os.ST_RDONLY:
         raise wrong_stage("a root that is read-only already")

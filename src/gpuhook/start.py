@@ -56,9 +56,37 @@ def set_deadline() -> None:
 
 
 def make_plan(bundle: Bundle, grant: Grant, host: Host) -> "Plan":
+    """Plan, and make the host ready for it."""
     from . import planner
 
-    return planner.build(bundle, grant, host, host.settings.load_modules and not host.rootless)
+    plan = planner.build(bundle, grant, host)
+    while plan.modules:
+        from . import prepare
+
+        prepare.load_modules(plan, host)
+        policy.reconsider(grant, bundle, host)
+        plan = planner.build(bundle, grant, host)
+    if plan.host_nodes:
+        from . import prepare
+
+        prepare.make_nodes(plan)
+    return plan
+
+
+def prepare_host(host: Host, load_modules: bool) -> None:
+    """Do for the host what a start that asks for every GPU would. Such a start names any fault."""
+    from . import planner, prepare
+
+    bundle = Bundle("", {})
+    grant = Grant(trusts_env=True, privileged=True)
+    grant.requests.append(Request("nvidia", "marker", ["all"], []))
+    try:
+        if load_modules:
+            make_plan(bundle, grant, host)
+        else:
+            prepare.make_nodes(planner.build(bundle, grant, host))
+    except Refusal:
+        pass
 
 
 def check_kernel() -> None:

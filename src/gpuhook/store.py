@@ -40,6 +40,15 @@ class Store:
             return False
         return True
 
+    def recall(self, name: str, key: Json) -> Json:
+        """What this release remembered under that very key, or None."""
+        entry = self.get(name)
+        fresh = isinstance(entry, dict) and entry.get("key") == [__version__, key]
+        return entry.get("value") if fresh else None
+
+    def remember(self, name: str, key: Json, value: Json) -> None:
+        self.put(name, {"key": [__version__, key], "value": value})
+
     def cached(
         self,
         name: str,
@@ -50,22 +59,20 @@ class Store:
         """`compute()`, remembered for as long as `key` stays the same and it `is_usable`."""
 
         def stored() -> Json:
-            entry = self.get(name)
-            fresh = isinstance(entry, dict) and entry.get("key") == [__version__, key]
-            return entry if fresh and is_usable(entry["value"]) else None
+            value = self.recall(name, key)
+            return value if value is not None and is_usable(value) else None
 
-        entry = stored()
-        if entry is None:
+        value = stored()
+        if value is None:
             lock = self._lock(name)
             try:
-                entry = stored()
-                if entry is None:
-                    entry = {"key": [__version__, key], "value": compute()}
-                    self.put(name, entry)
+                value = stored()
+                if value is None:
+                    self.remember(name, key, value := compute())
             finally:
                 if lock is not None:
                     posix.close(lock)
-        return entry["value"]
+        return value
 
     def _prepare(self) -> bool:
         try:

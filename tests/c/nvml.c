@@ -27,12 +27,15 @@ static int number(const char *folder, const char *name, int *out) {
 
 int nvmlInitWithFlags(unsigned flags) {
     char mode[80] = "";
+    int seconds;
     FILE *calls = fopen(TOP "/calls", "a");
     if (calls)
         fprintf(calls, "init %u\n", flags), fclose(calls);
     word(TOP, "mode", mode);
+    number(TOP, "seconds", &seconds); /* as cold GPUs take */
+    sleep(seconds);
     if (!strcmp(mode, "hang"))
-        sleep(600);
+        sleep(45), abort();
     if (!strcmp(mode, "crash"))
         abort();
     return strcmp(mode, "fail") ? SUCCESS : DRIVER_NOT_LOADED;

@@ -26,6 +26,23 @@ static void hammer(const char *stop, int count, char **paths) {
     puts("");
 }
 
+/* The CUDA version behind each name, then how many copies of libcuda that took. */
+static int cuda_versions(int count, char **names) {
+    void *seen[count];
+    int copies = 0;
+    for (int i = 0; i < count; i++) {
+        int version = 0, known = 0;
+        int (*get)(int *) = dlsym(seen[i] = dlopen(names[i], RTLD_NOW), "cuDriverGetVersion");
+        if (!seen[i] || !get || get(&version))
+            return printf("%s is unusable\n", names[i]), 1;
+        for (int j = 0; j < i; j++)
+            known |= seen[j] == seen[i];
+        copies += !known;
+        printf("%d ", version);
+    }
+    return printf("%d\n", copies), 0;
+}
+
 int main(int argc, char **argv) {
     const char *command = argv[1];
     if (!strcmp(command, "hammer")) {
@@ -44,6 +61,16 @@ int main(int argc, char **argv) {
             function(NULL, NULL, &count);
         return 0;
     }
+    if (!strcmp(command, "cuinit")) {
+        int (*init)(unsigned) = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuInit");
+        return printf("%d\n", init(0)), 0;
+    }
+    if (!strcmp(command, "gdr")) {
+        void *(*gdr_open)(void) = dlsym(dlopen("libgdrapi.so.2", RTLD_NOW), "gdr_open");
+        return puts(gdr_open() ? "opens" : "fails"), 0;
+    }
+    if (!strcmp(command, "cuda"))
+        return cuda_versions(argc - 2, argv + 2);
     for (int i = 2; i < argc; i++) {
         if (!strcmp(command, "open")) {
             printf("%d\n", open_errno(argv[i], O_RDWR));

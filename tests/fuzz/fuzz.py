@@ -44,7 +44,7 @@ def plan(config):
 def loader_cache(data):
     cache = ldcache.Cache(data)
     cache.lookup("libcuda.so.1")
-    merged = cache.merged([("libcuda.so.1", 0x303, "/a"), ("libb.so.10", 3, "/b")])
+    merged = cache.merged([("libcuda.so.1", 0x303, "/a"), ("libb.so.10", 3, "/b")], [])[0]
     assert ldcache.Cache(merged).count >= 2 and len(merged) < 3 * len(data) + 300
 
 
@@ -101,7 +101,7 @@ small["linux"]["devices"] = [{"type": "c", "major": 195, "minor": 0}]
 SEEDS = {
     loader_cache: [
         Path("/etc/ld.so.cache").read_bytes(),
-        ldcache.Cache(b"").merged([("liba.so", 3, "/a")]),
+        ldcache.Cache(b"").merged([("liba.so", 3, "/a")], [])[0],
         ldcache.OLD_MAGIC + bytes(40),
     ],
     elf_file: [shared_object("a", ("b",), machine, b"{}") for machine in (0, 3)],

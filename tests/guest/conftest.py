@@ -67,7 +67,8 @@ def host_nodes(host):
     nodes = {f"nvidia{minor}": (195, minor) for minor in host.minors}
     nodes |= {"nvidiactl": (195, 255), "nvidia-uvm": (uvm, 0), "nvidia-uvm-tools": (uvm, 1)}
     for name, numbers in nodes.items():
-        run("mknod", "-m", "666", f"/dev/{name}", "c", *numbers)
+        if not Path("/dev", name).exists():
+            run("mknod", "-m", "666", f"/dev/{name}", "c", *numbers)
 
 
 @pytest.fixture

@@ -5,9 +5,12 @@ from typing import Literal
 
 from .. import start
 from ..host import Host
+from ..installation import which
+from ..linux import child
+from ..plan import Plan
 from ..policy import DRIVER_SIGNS
 from ..vendors import drm
-from ..vendors.nvidia import driver, gpus
+from ..vendors.nvidia import driver, gpus, host_setup
 from .containers import recent
 from .finding import Finding, Findings
 
@@ -36,8 +39,12 @@ def drivers(host: Host) -> Findings:
     has_card = any(host.text(f"{pci}/{n}/vendor").strip() == "0x10de" for n in host.names(pci))
     if others and not has_card and not host.exists(DRIVER_SIGNS["nvidia"]):
         return
+    if host.settings.load_modules and _loads_on_demand(host):
+        message = "the NVIDIA driver is not loaded yet; the first GPU container will load it"
+        yield Finding("drivers", "warn", message, "to check the rest, run: modprobe nvidia")
+        return
     version = gpus.driver_version(host)
-    cards = gpus.read(host)
+    cards = gpus.read(host, patience=0)
     root = driver.find(host, version)["root"] or "/"
     yield Finding("drivers", "ok", f"NVIDIA {version}, {len(cards)} GPUs, libraries under {root}")
     for card in cards:
@@ -49,20 +56,37 @@ def drivers(host: Host) -> Findings:
             yield Finding("drivers", "warn", message, "run: nvidia-smi -pm 1")
 
 
+def _loads_on_demand(host: Host) -> bool:
+    if host.exists(DRIVER_SIGNS["nvidia"]) or not host_setup.has_unbound_gpu(host):
+        return False
+    return bool(which("modprobe")) and child.run(["modprobe", "--dry-run", "nvidia"], 5).ok
+
+
 def modules(host: Host) -> Findings:
     if not host.exists(DRIVER_SIGNS["nvidia"]):
         return
+    loads = host.settings.load_modules
+    verdict: Literal["warn", "fail"] = "warn" if loads else "fail"
     if host.major("nvidia-uvm") is None:
-        verdict: Literal["warn", "fail"] = "warn" if host.settings.load_modules else "fail"
         yield Finding("modules", verdict, "nvidia-uvm is not loaded", "run: modprobe nvidia-uvm")
     else:
         yield Finding("modules", "ok", "nvidia-uvm is loaded")
-    paths = ["/dev/nvidiactl", *(["/dev/nvidia-uvm"] if host.major("nvidia-uvm") else [])]
-    paths += [f"/dev/nvidia{card.minor}" for card in gpus.read(host) if card.minor is not None]
-    roots = driver.device_roots(host)
-    if missing := [path for path in paths if not any(host.exists(r + path) for r in roots)]:
-        message = f"the host lacks {', '.join(missing)}; only rootless engines need them"
-        yield Finding("nodes", "warn", message, "run: nvidia-smi && nvidia-modprobe -u -c 0")
+    plan = Plan()
+    plan.device_roots = driver.device_roots(host)
+    host_setup.check(plan, gpus.read(host), host)
+    missing = list(dict.fromkeys(path[path.rindex("/dev/") :] for path in plan.host_nodes))
+    if not any(host.exists(f"{root}/dev") for root in plan.device_roots):
+        message = "the host lacks /dev/nvidiactl and the rest: device_root holds no dev/"
+        yield Finding("nodes", "warn", message, "correct that setting")
+    elif missing and loads:
+        yield Finding("nodes", "ok", f"the next GPU container makes {len(missing)} on the host")
+    elif missing:
+        message = (
+            f"the host lacks {', '.join(missing[:12])}, or has stale ones; the device plugin's "
+            "device specs, user namespaces and rootless engines need them"
+        )
+        remedy = "set load_modules = true, or run: nvidia-smi && nvidia-modprobe -u -c 0"
+        yield Finding("nodes", "warn", message, remedy)
     if host.major("gdrdrv"):
         yield Finding("gdrdrv", "ok", "loaded")
     elif any("gdrdrv is not loaded" in str(entry.get("notes")) for entry in recent(host)):

@@ -21,6 +21,7 @@ COMMANDS = [
     "retire",
     "setup",
     "status",
+    "verify",
     "watch",
 ]
 
@@ -62,5 +63,6 @@ def main() -> None:
       gpuhook demo                  see it work, on simulated GPUs
       gpuhook setup containerd      register it with an engine
       gpuhook doctor                find out why GPU containers fail
+      gpuhook verify                start a container on each real GPU
       gpuhook inspect ./bundle      what would this container get, and why?
     """

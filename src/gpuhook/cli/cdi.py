@@ -1,12 +1,12 @@
 import json
-import os
 from pathlib import Path
 
 import click
 
-from .. import cdi
+from .. import cdi, start
 from ..errors import Refusal
 from ..request import VARIABLES
+from ..vendors.nvidia import host_setup
 from .common import real_host, say
 
 
@@ -34,7 +34,8 @@ def generate(vendor: str | None, output: Path | None) -> None:
       podman run --device nvidia.com/gpu=0 IMAGE nvidia-smi
     """
     host = real_host()
-    specs = cdi.specs(host, host.settings.load_modules and os.geteuid() == 0)
+    start.prepare_host(host, load_modules=host_setup.has_unbound_gpu(host))
+    specs = cdi.specs(host, patient=True)
     specs = {name: spec for name, spec in specs.items() if vendor in (None, name)}
     if not specs:
         raise Refusal(f"found no {vendor + ' ' if vendor else ''}GPU", "run `gpuhook doctor`")

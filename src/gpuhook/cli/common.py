@@ -41,7 +41,9 @@ def need_root(task: str) -> None:
 
 def real_host() -> Host:
     """As a rootful engine's hook sees it, whoever is asking."""
-    return Host(Store(FOLDER, writable=os.geteuid() == 0))
+    host = Host(Store(FOLDER, writable=os.geteuid() == 0))
+    host.may_load_modules &= os.geteuid() == 0
+    return host
 
 
 @contextmanager

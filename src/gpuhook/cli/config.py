@@ -8,7 +8,7 @@ from ..errors import printable
 from ..settings import nvidia, reader
 from .common import json_option, print_json, say, table
 
-SCHEMAS = ("settings", "inspect", "list", "status", "doctor", "config")
+SCHEMAS = ("settings", "inspect", "list", "status", "doctor", "verify", "config")
 
 
 @click.group("config", invoke_without_command=True)

@@ -10,6 +10,7 @@ from ..fastjson import Json
 from ..host import Host
 from ..inject.image import FOLDER, Image
 from ..plan import HOME, Plan
+from ..vendors.nvidia import host_setup
 from .common import host_to_show, json_option, print_json, say, simulate_option
 
 
@@ -53,10 +54,15 @@ def examine(bundle: Bundle, host: Host) -> Json:
     plan, refusal = Plan(), None
     try:
         plan = planner.build(bundle, grant, host)
+        if "nvidia" in plan.modules and not host_setup.has_unbound_gpu(host):
+            host.tried_modules["nvidia"] = "this node has no NVIDIA GPU that it could take"
+            plan = planner.build(bundle, grant, host)
         if plan.libraries and os.access(rootfs := bundle.rootfs(), os.R_OK | os.X_OK):
             planner.fit_to_image(plan, Image(os.open(rootfs, FOLDER)), bundle, host)
     except Refusal as error:
         refusal = str(error).replace(host.prefix, "")
+    if plan.host_nodes:
+        plan.notes.append(f"the start would make {len(plan.host_nodes)} nodes that the host lacks")
     mounts = plan.driver.mounts | plan.driver.shared
     return {
         "privileged": bundle.is_privileged(),
@@ -71,6 +77,7 @@ def examine(bundle: Bundle, host: Host) -> Json:
             for wish in asked
         ],
         "refusal": refusal,
+        "modules": list(plan.modules),
         "gpus": [gpu.name for gpu in plan.gpus],
         "devices": [{"path": p, "major": a, "minor": b} for p, (a, b) in plan.nodes.items()],
         "rules": plan.rules(),
@@ -99,6 +106,8 @@ def show(report: Json, with_mounts: bool = True) -> None:
         say(f"Note     {note}")
     if report["refusal"]:
         say("Result   the start would be refused", "red")
+    elif report["modules"]:
+        say(f"Result   loads {', '.join(report['modules'])} first; the rest depends on that")
     else:
         count = len(report["gpus"])
         say(f"Result   starts with {count or 'no'} GPU{'s' * (count != 1)}")

@@ -41,6 +41,7 @@ class Inspect(Report):
     privileged: bool
     requests: list[Request]
     refusal: str | None
+    modules: list[str]
     gpus: list[str]
     devices: list[Device]
     rules: list[Rule]
@@ -97,6 +98,20 @@ class Doctor(Report):
     findings: list[Finding]
 
 
+class Check(Report):
+    gpu: str
+    check: str
+    verdict: Literal["pass", "fail", "unproven"]
+    detail: str
+
+
+class Verify(Report):
+    ok: bool
+    complete: bool
+    node: dict[str, str]
+    checks: list[Check]
+
+
 class Setting(Report):
     value: Any
     source: str
@@ -107,7 +122,7 @@ class Config(Report):
 
 
 MODELS: dict[str, type[Report]] = {
-    model.__name__.lower(): model for model in (Inspect, List, Status, Doctor, Config)
+    model.__name__.lower(): model for model in (Inspect, List, Status, Doctor, Verify, Config)
 }
 
 

@@ -1,5 +1,7 @@
+import itertools
 import select
 import time
+from functools import partial
 from pathlib import Path
 
 import click
@@ -11,7 +13,7 @@ from ..host import Host
 from ..linux import forked
 from ..policy import DRIVER_SIGNS
 from ..request import VARIABLES
-from ..vendors.nvidia import driver, gpus, mig, nvml
+from ..vendors.nvidia import driver, gpus, host_setup, mig, nvml
 from .common import need_root, real_host
 from .repair import repair_all
 
@@ -60,11 +62,11 @@ def command(interval: float, metrics: str | None, create_cdi: bool, once: bool) 
     repairs = 0
     with UeventSocket() as events:
         events.bind()
-        while True:
+        for tick in itertools.count():
             log = journal.logger(real_host(), echo=True)
             try:
                 # In a child: a hung driver or a leaked descriptor ends with it.
-                figures = forked.call("check the node", lambda: _check(create_cdi))
+                figures = forked.call("check the node", partial(_check, create_cdi, tick == 0))
                 repairs = figures["repairs_total"] = repairs + figures["repairs_total"]
                 if metrics:
                     files.replace(metrics, _exposition(figures).encode())
@@ -85,13 +87,16 @@ def _wait(events: Json, deadline: float) -> None:
             deadline = min(deadline, time.monotonic() + SETTLE_SECONDS)
 
 
-def _check(create_cdi: bool) -> Json:
+def _check(create_cdi: bool, first: bool) -> Json:
     start.set_deadline()
     host = real_host()
     log = journal.logger(host, echo=True)
     records.sweep(host.store)
     repairs = sum(ok for ok, _ in repair_all(host, log))
     survey = grants.survey(host)
+    # Later, a module that is missing is one that someone is replacing.
+    has_gpu = host.exists(DRIVER_SIGNS["nvidia"]) or host_setup.has_unbound_gpu(host)
+    start.prepare_host(host, load_modules=first and has_gpu)
     ready = host.exists(DRIVER_SIGNS["nvidia"]) and _warm_caches(host)
     paths = {vendor: cdi.default_path(vendor) for vendor in VARIABLES}
     if kept := {v: path for v, path in paths.items() if create_cdi or cdi.is_ours(path)}:
@@ -111,14 +116,14 @@ def _warm_caches(host: Host) -> bool:
     except Refusal:
         return False
     nvml.ask("cuda", [], host)
-    mig.aliases(gpus.read(host), host)
+    mig.aliases(gpus.read(host), host, needed=False)
     return True
 
 
 def _refresh_cdi(paths: dict[str, Path], host: Host, log: Json) -> None:
     """A spec stays while its driver is away: the hook refuses its containers, naming the cause."""
     try:
-        for vendor, spec in cdi.specs(host, host.settings.load_modules).items():
+        for vendor, spec in cdi.specs(host, patient=False).items():
             if vendor in paths and cdi.write(spec, paths[vendor]):
                 log.info("cdi spec written", path=str(paths[vendor]))
     except Refusal as error:

@@ -6,7 +6,7 @@ else is done on the descriptor. So no link leads to the host, or into a volume.
 
 import errno
 import os
-from stat import S_ISLNK, S_ISREG
+from stat import S_ISREG
 
 from .. import files
 from ..errors import Refusal
@@ -70,14 +70,20 @@ class Image:
 
     def library_folder(self) -> str:
         """Where this kind of image keeps its libraries, and its loader looks unasked."""
-        multiarch = f"/usr/lib/{os.uname().machine}-linux-gnu"
-        folders = (multiarch, multiarch.removeprefix("/usr"), "/usr/lib64", "/lib64")
-        return next(filter(self.stat, folders), "/usr/lib")
+        multiarch = f"/lib/{os.uname().machine}-linux-gnu"
+        for folder in (multiarch, "/lib64"):
+            # By libc: the folder itself may be one that we, or the toolkit, once made.
+            if self.stat(f"/usr{folder}/libc.so.6") or self.stat(f"{folder}/libc.so.6"):
+                return f"/usr{folder}"
+        return "/usr/lib"
 
-    def open_regular(self, path: str) -> int | None:
-        """Open for reading only once we know that it is no FIFO or device."""
+    def open_regular(self, path: str, mounted: bool = False) -> int | None:
+        """Open for reading only once we know that it is no FIFO or device.
+
+        With `mounted`, it is a file that the runtime has mounted at `path` itself.
+        """
         try:
-            handle = self.open(path, os.O_PATH)
+            handle = self.open(path, os.O_PATH | (os.O_NOFOLLOW if mounted else 0), mounted)
         except OSError as error:
             if error.errno == errno.EXDEV:
                 raise
@@ -108,22 +114,6 @@ class Image:
         except OSError:
             return []
 
-    def write(self, path: str, data: bytes) -> None:
+    def write(self, path: str, data: bytes, mode: int = 0o644) -> None:
         above, name = os.path.split(path)
-        files.replace(name, data, 0o644, self.folder(above))
-
-    def link(self, path: str, target: str) -> None:
-        """Make a link. It replaces another link, or the empty file that a bind mount leaves."""
-        above, name = os.path.split(path)
-        folder = self.folder(above)
-        try:
-            os.symlink(target, name, dir_fd=folder)
-        except FileExistsError:
-            info = os.lstat(name, dir_fd=folder)
-            if S_ISLNK(info.st_mode):
-                if os.readlink(name, dir_fd=folder) == target:
-                    return
-            elif not S_ISREG(info.st_mode) or info.st_size:
-                raise
-            files.remove(name, folder)
-            os.symlink(target, name, dir_fd=folder)
+        files.replace(name, data, mode, self.folder(above))

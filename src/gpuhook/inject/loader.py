@@ -6,9 +6,10 @@ import os
 from .. import files, linux
 from ..errors import Refusal
 from ..ldcache import Cache
-from ..plan import Plan
+from ..plan import HOME, Plan
 from .container import Container
 from .image import Image
+from .places import Places
 from .trees import SEALED
 
 CACHE = "/etc/ld.so.cache"
@@ -19,36 +20,47 @@ MAX_CONF = 1 << 20
 MUSL_DEFAULTS = b"/lib\n/usr/local/lib\n/usr/lib\n"
 
 
-def register(plan: Plan, container: Container, home: str) -> None:
-    image = container.image
-    entries = [
-        (name, flags, os.path.join(home, folder, name)) for name, flags, folder in plan.libraries
-    ]
-    folders = list(dict.fromkeys(os.path.join(home, folder) for _, _, folder in plan.libraries))
-    listing = os.fsencode("".join(folder + "\n" for folder in folders))
+def register(
+    plan: Plan, container: Container, places: Places, unlinked: dict[str, OSError]
+) -> None:
     try:
-        _update_cache(plan, container, entries)
+        _update_cache(plan, container, places)
     except OSError as error:
-        _link_into_default_folder(image, entries, error)
-        plan.notes.append(f"linked the driver into a system folder, as {CACHE}: {error.strerror}")
+        # The loader searches the image's library folder when the cache has no answer.
+        faults = (unlinked[path] for path in plan.libraries if path in unlinked)
+        if fault := next((f for f in faults if f.errno != errno.EEXIST), None):
+            raise Refusal(
+                f"the container's loader cannot be told of the driver: {CACHE}: "
+                f"{error.strerror}, and {places.image.library_folder()}: {fault.strerror}",
+                "leave one of them writable and free of volumes",
+            ) from None
+        plan.notes.append(f"the driver is not in {CACHE}: {error.strerror}")
+    folders = dict.fromkeys(path.partition("/")[0] for path in plan.libraries)
+    listing = "".join(f"{places.home}/{folder}\n" for folder in folders).encode()
     for step in (_survive_ldconfig, _tell_musl):
         try:
-            step(plan, image, listing)
+            step(plan, places.image, listing)
         except OSError as error:
             plan.notes.append(f"left the loader's settings alone: {error.strerror}")
 
 
-def _update_cache(plan: Plan, container: Container, entries: list[tuple[str, int, str]]) -> None:
+def _update_cache(plan: Plan, container: Container, places: Places) -> None:
     image = container.image
     cache = Cache(image.read(CACHE, MAX_CACHE) or b"")
     for name, purpose in plan.image_needs.items():
         if not cache.lookup(name):
             plan.notes.append(f"the image seems to lack {name}, needed for {purpose}")
-    if all(path in cache.lookup(name)[:2] for name, _, path in entries):
-        return
-    merged = cache.merged(entries)
+    entries = [
+        (path.partition("/")[2], flags, f"{places.home}/{path}")
+        for path, flags in plan.libraries.items()
+    ]
+    merged, displaced = cache.merged(entries, places.withdrawn)
     try:
-        image.write(CACHE, merged)
+        if places.home != HOME:
+            image.write(CACHE, merged)
+            return
+        plan.driver.files["ld.so.cache"] = merged
+        places.link(CACHE, "ld.so.cache")
     except OSError as error:
         if error.errno != errno.EROFS:
             raise
@@ -58,24 +70,13 @@ def _update_cache(plan: Plan, container: Container, entries: list[tuple[str, int
         copy = linux.open_tree("ld.so.cache", spare)
         linux.mount_setattr(copy, SEALED)
         linux.move_mount(copy, image.open(CACHE, os.O_PATH))
-
-
-def _link_into_default_folder(
-    image: Image, entries: list[tuple[str, int, str]], why: OSError
-) -> None:
-    """The loader searches its built-in folders when the cache has no answer."""
-    native = entries[0][1]
-    folder = image.library_folder()
-    try:
-        for name, flags, path in reversed(entries):  # the first of a name wins
-            if flags == native:
-                image.link(f"{folder}/{name}", path)
-    except OSError as error:
-        raise Refusal(
-            f"the container's loader cannot be told of the driver: {CACHE}: {why.strerror}, "
-            f"and {folder}: {error.strerror}",
-            "leave one of them writable and free of volumes",
-        ) from None
+    # Once the container has run ldconfig, its own cache names our mount, with a GPU or without.
+    for ours, theirs in displaced.items():
+        if not theirs.startswith(places.home) and image.stat(theirs):
+            try:
+                places.keep_link(ours.removeprefix(f"{places.home}/"), theirs)
+            except OSError:  # where we cannot write, neither can ldconfig
+                pass
 
 
 def _survive_ldconfig(_plan: Plan, image: Image, listing: bytes) -> None:

@@ -17,10 +17,11 @@ MODE = S_IFCHR | 0o666
 def host_nodes(plan: Plan) -> dict[str, int]:
     """Binds of the host's own nodes, for a rootless engine, which cannot make any."""
     mounts = {}
-    for path, numbers in plan.nodes.items():
+    for path, numbers in list(plan.nodes.items()):
         for root in plan.device_roots:
             if os.path.exists(root + path) and _is_device(os.stat(root + path), numbers):
-                if not os.access(root + path, os.R_OK | os.W_OK):
+                needed = os.R_OK if path in plan.read_only_nodes else os.R_OK | os.W_OK
+                if not os.access(root + path, needed):
                     raise Refusal(
                         f"this user may not open {root}{path}",
                         "join its group, and run with --group-add keep-groups",
@@ -28,9 +29,15 @@ def host_nodes(plan: Plan) -> dict[str, int]:
                 mounts[path] = linux.open_tree(os.path.realpath(root + path))
                 break
         else:
+            if path in plan.optional_nodes:
+                plan.notes.append(f"{path} is skipped: the host has none")
+                del plan.nodes[path]
+                continue
             raise Refusal(
                 f"a rootless container needs {path} on the host, and it is missing or stale",
-                "as root, run: mknod -m 666 {} c {} {}".format(path, *numbers),
+                "as root, run `gpuhook watch --once`, or: mknod -m {} {} c {} {}".format(
+                    444 if path in plan.read_only_nodes else 666, path, *numbers
+                ),
             )
     return mounts
 
@@ -75,7 +82,8 @@ def _is_ours(info: os.stat_result, folder: int) -> bool:
 
 def _missing_in_volume(plan: Plan, path: str, privileged: bool) -> None:
     cause = f"{path} is missing from the volume that covers {os.path.dirname(path)}"
-    if not privileged:  # a privileged container's driver libraries make their own nodes
+    # A privileged container's driver libraries make their own nodes.
+    if not privileged and path not in plan.optional_nodes:
         raise Refusal(cause, "remove that mount, or create the node on the host")
     plan.notes.append(cause)
 
@@ -107,6 +115,8 @@ def _bind(mount: int, folder: int, name: str) -> None:
 def _link(plan: Plan, image: Image) -> None:
     for path, target in plan.node_links.items():
         try:
-            image.link(path, target)
+            above, name = os.path.split(path)
+            files.remove(name, folder := image.folder(above))
+            os.symlink(target, name, dir_fd=folder)
         except OSError as error:
             plan.notes.append(f"no link at {path}: {error.strerror}")

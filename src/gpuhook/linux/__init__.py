@@ -78,6 +78,14 @@ def setns(fd: int, kind: int) -> None:
     libc("setns", fd, kind)
 
 
+def flock(fd: int) -> None:
+    """Wait for an exclusive lock. `import fcntl` would cost more than all our uses of it."""
+    try:
+        libc("flock", fd, 2)
+    except OSError:  # some network file systems have no locks on folders
+        pass
+
+
 def unshare(kind: int) -> None:
     libc("unshare", kind)
 

@@ -2,7 +2,6 @@
 
 import os
 import select
-import time
 
 from ..errors import Refusal
 from ..installation import ENV, which
@@ -21,34 +20,44 @@ class Result:
             self.failure = lines[-1][:300]
 
 
+class Child:
+    """It may outlive us: its output goes to files in memory, not to the runtime's pipes."""
+
+    def __init__(self, command: list[str], env: dict[str, str] | None = None) -> None:
+        found = which(command[0])
+        if not found:
+            raise Refusal(f"{command[0]} is not installed", "install it on the host")
+        self._output, self._errors = os.memfd_create("stdout"), os.memfd_create("stderr")
+        streams = [
+            (os.POSIX_SPAWN_OPEN, 0, "/dev/null", os.O_RDONLY, 0),
+            (os.POSIX_SPAWN_DUP2, self._output, 1),
+            (os.POSIX_SPAWN_DUP2, self._errors, 2),
+        ]
+        self._pid = os.posix_spawn(found[0], command, env or ENV, file_actions=streams, setsid=True)
+        self._process = os.pidfd_open(self._pid)
+
+    def wait(self, seconds: float) -> Result | None:
+        if not select.select([self._process], [], [], seconds)[0]:
+            return None
+        status = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+        return Result(status, *(os.pread(fd, MAX_OUTPUT, 0) for fd in (self._output, self._errors)))
+
+    def kill(self) -> None:
+        os.killpg(self._pid, SIGKILL)
+        self.wait(0.01)  # a process stuck in the driver never ends
+
+    def leave(self) -> None:
+        for fd in (self._output, self._errors, self._process):
+            os.close(fd)
+
+
 def run(command: list[str], seconds: float, env: dict[str, str] | None = None) -> Result:
-    found = which(command[0])
-    if not found:
-        raise Refusal(f"{command[0]} is not installed", "install it on the host")
-    output, errors = os.memfd_create("stdout"), os.memfd_create("stderr")
-    streams = [
-        (os.POSIX_SPAWN_OPEN, 0, "/dev/null", os.O_RDONLY, 0),
-        (os.POSIX_SPAWN_DUP2, output, 1),
-        (os.POSIX_SPAWN_DUP2, errors, 2),
-    ]
+    child = Child(command, env)
+    result = None
     try:
-        pid = os.posix_spawn(found[0], command, env or ENV, file_actions=streams, setpgroup=0)
-        status = _wait(pid, seconds)
-        return Result(status, os.pread(output, MAX_OUTPUT, 0), os.pread(errors, MAX_OUTPUT, 0))
+        result = child.wait(seconds)
     finally:
-        os.close(output)
-        os.close(errors)
-
-
-def _wait(pid: int, seconds: float) -> int | None:
-    process = os.pidfd_open(pid)
-    ended = False
-    try:
-        ended = bool(select.select([process], [], [], seconds)[0])
-    finally:
-        os.close(process)
-        if not ended:
-            os.killpg(pid, SIGKILL)
-            time.sleep(0.01)
-            os.waitpid(pid, os.WNOHANG)  # a process stuck in the driver never ends
-    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) if ended else None
+        if result is None:
+            child.kill()
+        child.leave()
+    return result or Result(None, b"", b"")

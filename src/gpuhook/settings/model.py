@@ -45,7 +45,7 @@ class Model(BaseModel):
     )
     capabilities: list[Capability] = Field(
         list(Settings.capabilities),  # type: ignore[arg-type]
-        description="What NVIDIA_DRIVER_CAPABILITIES may ask for.",
+        description="Which parts of NVIDIA's driver containers get.",
     )
     driver_root: OptionalPath = Field(
         Settings.driver_root, description="Where NVIDIA's driver files are. Empty: search."
@@ -58,7 +58,8 @@ class Model(BaseModel):
         description="More folders, inside the driver root, that hold the driver's libraries.",
     )
     load_modules: bool = Field(
-        Settings.load_modules, description="Load nvidia-uvm when a container needs it."
+        Settings.load_modules,
+        description="Load NVIDIA's modules, and make the host's own nodes, on demand.",
     )
     check_requirements: bool = Field(
         Settings.check_requirements, description="Enforce images' NVIDIA_REQUIRE_* variables."

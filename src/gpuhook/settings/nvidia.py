@@ -40,6 +40,15 @@ def translate(table: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
                 values["driver_root"] = value
             case "nvidia-container-cli.load-kmods", bool():
                 values["load_modules"] = value
+            case "nvidia-container-runtime.log-level", str():
+                values["debug"] = value.lower() in ("debug", "trace")
+            case "nvidia-container-runtime.debug" | "nvidia-container-cli.debug", str():
+                if not value.startswith("/") or value.startswith("/dev/"):
+                    remarks.append(f"{key} is dropped: it names no file by its full path")
+                elif "runtime" in key or "log_file" not in values:  # gpuhook has one log
+                    values["log_file"] = value
+                else:
+                    remarks.append(f"{key} is dropped: gpuhook has one log")
             case "nvidia-container-runtime.runtimes", [str(only)]:
                 values["runtime"] = only
             case "nvidia-container-runtime.runtimes", list():

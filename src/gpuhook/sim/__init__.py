@@ -8,7 +8,7 @@ import os
 import shutil
 from pathlib import Path
 
-from ..vendors.nvidia.driver import MULTIARCH
+from ..vendors.nvidia.search import MULTIARCH
 from .library import shared_object
 
 VERSION = "550.54.15"
@@ -39,6 +39,11 @@ LIBRARIES = {
         for name in "gpucomp pkcs11-openssl3 eglcore glcore tls glsi rtcore glvkspirv".split()  # noqa: SIM905
     },
 }
+FIXED_MAJORS = "195 nvidia\n195 nvidia-modeset\n195 nvidiactl\n"
+PARAMS = (
+    "ModifyDeviceFiles: 1\nDeviceFileUID: 0\nDeviceFileGID: 0\nDeviceFileMode: 438\n"
+    "ImexChannelCount: 2048\n"
+)
 MANIFESTS = {
     "etc/vulkan/icd.d/nvidia_icd.json": '"libGLX_nvidia.so.0", "api_version": "1.3.277"',
     "usr/share/glvnd/egl_vendor.d/10_nvidia.json": '"libEGL_nvidia.so.0"',
@@ -97,19 +102,20 @@ class SimulatedHost:
         characters, _, blocks = self.real_devices.partition("\nBlock devices:")
         kept = [row for row in characters.splitlines() if row.split()[-1] not in DYNAMIC_DRIVERS]
         self.write(
-            "/proc/devices", "\n".join(kept) + f"\n195 nvidia\n{rows}\nBlock devices:{blocks}"
+            "/proc/devices", "\n".join(kept) + f"\n{FIXED_MAJORS}{rows}\nBlock devices:{blocks}"
         )
 
     def load_driver(self, version: str = VERSION) -> None:
         module = f"NVIDIA UNIX {os.uname().machine} Kernel Module  {version}  Tue Mar  5 2024"
         text = f"NVRM version: {module}\nGCC version:  gcc version 11.4.1\n"
         self.write("/proc/driver/nvidia/version", text)
-        params = "ModifyDeviceFiles: 1\nDeviceFileMode: 438\nImexChannelCount: 2048\n"
-        self.write("/proc/driver/nvidia/params", params)
+        self.write("/proc/driver/nvidia/params", PARAMS)
         self.write("/proc/driver/nvidia/registry", 'Binary: ""\n')
         rows = ["config 1", "monitor 2"]
-        for minor, role in enumerate(("config", "monitor"), 1):
-            self._capability(f"mig/{role}", minor)
+        self._capability("mig/config", 1, 0o400)
+        self._capability("mig/monitor", 2)
+        self._capability("fabric-imex-mgmt", 4323, 0o400)
+        self.path("/sys/module/nvidia_modeset").mkdir(exist_ok=True)
         for gpu, gi in ((gpu, gi) for gpu in range(8) for gi in range(15)):
             rows.append(f"gpu{gpu}/gi{gi}/access {cap_minor(gpu, gi)}")
             rows += [f"gpu{gpu}/gi{gi}/ci{c}/access {cap_minor(gpu, gi, c)}" for c in range(8)]
@@ -121,8 +127,12 @@ class SimulatedHost:
         self.write(
             f"/proc/driver/nvidia/gpus/{address(index)}/information",
             f"Model: \t\t {model}\nIRQ:   \t\t {90 + index}\nGPU UUID: \t {uuid(index)}\n"
-            f"Video BIOS: \t 92.00.36.00.10\nBus Type: \t PCIe\nBus Location: \t {address(index)}\n"
-            f"Device Minor: \t {minor}\nGPU Excluded:\t No\n",
+            f"Video BIOS: \t 92.00.36.00.10\nBus Type: \t PCIe\nDMA Size: \t 47 bits\n"
+            f"DMA Mask: \t 0x7fffffffffff\nBus Location: \t {address(index)}\n"
+            f"Device Minor: \t {minor}\nGPU Firmware: \t N/A\nGPU Excluded:\t No\n",
+        )
+        self.path(f"/proc/driver/nvidia/capabilities/gpu{minor}/mig").mkdir(
+            parents=True, exist_ok=True
         )
         for name in (f"card{index + 1}", f"renderD{128 + index}"):
             self.path(f"/sys/bus/pci/devices/{address(index)}/drm/{name}").mkdir(
@@ -134,8 +144,8 @@ class SimulatedHost:
         self._capability(f"gpu{minor}/mig/gi{gi}/access", cap_minor(minor, gi))
         self._capability(f"gpu{minor}/mig/gi{gi}/ci{ci}/access", cap_minor(minor, gi, ci))
 
-    def _capability(self, path: str, minor: int) -> None:
-        text = f"DeviceFileMinor: {minor}\nDeviceFileMode: 292\nDeviceFileModify: 1\n"
+    def _capability(self, path: str, minor: int, mode: int = 0o444) -> None:
+        text = f"DeviceFileMinor: {minor}\nDeviceFileMode: {mode}\nDeviceFileModify: 1\n"
         self.write(f"/proc/driver/nvidia/capabilities/{path}", text)
 
     def install_driver(

@@ -19,6 +19,7 @@ COVERED = (
     "/etc/gpuhook",
     "/var/log",
     "/run",
+    "/dev",
 )
 
 
@@ -64,8 +65,30 @@ def enter_private(scratch: Path) -> None:
 
 
 @contextmanager
+def _copy_of_dev(copy: Path) -> Iterator[None]:
+    """A start makes the host's nodes, and simulated ones must not land in the real /dev."""
+    copy.mkdir(exist_ok=True)
+    with mounted("tmpfs", copy, "tmpfs", "mode=755"):
+        for entry in Path("/dev").iterdir():
+            info = entry.lstat()
+            if entry.name.startswith(("nvidia", "gdrdrv", "dri", "kfd")):
+                continue
+            if entry.is_symlink():
+                (copy / entry.name).symlink_to(os.readlink(entry))
+            elif entry.is_dir():
+                (copy / entry.name).mkdir()
+                mount(entry, copy / entry.name, flags=MS_BIND | MS_REC)
+            elif entry.is_char_device():
+                os.mknod(copy / entry.name, info.st_mode, info.st_rdev)
+                (copy / entry.name).chmod(info.st_mode)
+        yield
+
+
+@contextmanager
 def active(host: SimulatedHost, paths: tuple[str, ...] = COVERED) -> Iterator[None]:
     with ExitStack() as stack:
+        if "/dev" in paths:
+            stack.enter_context(_copy_of_dev(host.path("/dev")))
         for path in paths:
             if os.path.exists(path):
                 stack.enter_context(mounted(host.path(path), path))

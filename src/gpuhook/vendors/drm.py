@@ -33,10 +33,7 @@ def add(plan: Plan, request: Request, host: Host) -> None:
         plan.gpus.append(gpu)
         for name, minor in gpu.nodes.items():
             if not by_engine or (DRM_MAJOR, minor) in request.numbers:
-                plan.nodes[f"/dev/dri/{name}"] = (DRM_MAJOR, minor)
-                if gpu.on_pci:
-                    kind = "card" if name.startswith("card") else "render"
-                    plan.node_links[f"/dev/dri/by-path/pci-{gpu.address}-{kind}"] = f"../{name}"
+                plan.add_drm_node(name, (DRM_MAJOR, minor), gpu.address if gpu.on_pci else "")
     if chosen and request.vendor == "amd":
         major = host.major("kfd")
         if major is None and not by_engine:

@@ -92,7 +92,8 @@ def _add_imex_channels(plan: Plan, bundle: Bundle, grant: Grant, host: Host) -> 
             plan.notes.append("NVIDIA_IMEX_CHANNELS is ignored: use a marker, imex/<channel>")
             return
         names = split(value)
-    if not names or "all" in names:  # as with NVIDIA's toolkit, `all` is no channel
+    # As with NVIDIA's toolkit, `all` is no channel.
+    if not names or {"all", "none", "void"} & {name.lower() for name in names}:
         return
     count = gpus.fields(host.text(f"{PROC}/params")).get("ImexChannelCount", "")
     limit = int(count) if is_number(count) else 2048
@@ -120,7 +121,7 @@ def _add_mig_management(
         if not grant.privileged:
             plan.notes.append(f"{variable} is ignored: it needs a privileged container")
             continue
-        if env[variable] != "all":
+        if env[variable].strip().lower() != "all":
             raise Refusal(f"{variable} is {quoted(env[variable])}", "its only value is all")
         whole = [device for device in devices if not device.slice]
         if {device.address for device in devices} - {device.address for device in whole}:

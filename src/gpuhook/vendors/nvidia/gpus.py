@@ -1,35 +1,68 @@
 """The host's NVIDIA GPUs as procfs has them, and which of them a request names."""
 
+import time
+
+from ... import files
 from ...errors import Refusal, quoted
+from ...fastjson import Json
 from ...host import Host, drm_minor, is_number
 from ...plan import Gpu
 from ...request import DRM_MAJOR, NVIDIA_FIRST_CONTROL_MINOR, NVIDIA_MAJOR, Request, distinct
 
 PROC = "/proc/driver/nvidia"
+KNOWN = "gpus.json"
+PLACEHOLDER_SECONDS = 300
 
 
 class Device(Gpu):
     """A whole GPU, or a MIG device on one."""
 
-    def __init__(self, index: str, uuid: str, address: str, model: str, minor: int | None) -> None:
-        super().__init__("nvidia", index, uuid, address, model)
-        self.minor = minor  # None where the driver does not answer for this GPU
+    def __init__(self, folder: str, information: str, stamp: Json) -> None:
+        facts = fields(information)
+        uuid, minor = facts.get("GPU UUID", ""), facts.get("Device Minor", "")
+        address = folder if pci_numbers(folder) else facts.get("Bus Location", folder)
+        uuid = "" if "?" in uuid else uuid  # a placeholder until the GPU is initialised
+        super().__init__("nvidia", "", uuid, address, facts.get("Model", ""))
+        self.folder = folder
+        self.stamp = stamp  # changes when the driver takes hold of the GPU anew
+        self.excluded = facts.get("GPU Excluded") == "Yes"
+        # None where the driver does not answer for this GPU.
+        usable = is_number(minor) and int(minor) < NVIDIA_FIRST_CONTROL_MINOR
+        self.minor = int(minor) if usable else None
         self.caps: dict[str, int] = {}  # a MIG device's access files below PROC, and their minors
 
-    def nodes(self, host: Host, with_drm: bool = False) -> dict[str, tuple[int, int]]:
+    def part(self, gi: int, ci: int) -> "Device":
+        device = Device(self.folder, "", self.stamp)
+        vars(device).update(vars(self), slice=f"{gi}/{ci}", caps={})
+        return device
+
+    def nodes(self, host: Host) -> dict[str, tuple[int, int]]:
         if self.minor is None:
             raise Refusal(
                 f"the driver reports nothing usable for GPU {self.index} ({self.address})",
                 "look for NVRM errors in `dmesg`",
             )
         nodes = {f"/dev/nvidia{self.minor}": (NVIDIA_MAJOR, self.minor)}
-        nodes |= cap_nodes(host, list(self.caps.values()))
-        # A DRM node reaches the whole GPU, so a MIG device gets none.
-        if with_drm and not self.slice:
-            for name in host.names(f"/sys/bus/pci/devices/{self.address}/drm"):
-                if (minor := drm_minor(name)) is not None:
-                    nodes[f"/dev/dri/{name}"] = (DRM_MAJOR, minor)
-        return nodes
+        return nodes | cap_nodes(host, list(self.caps.values()))
+
+    def drm_nodes(self, host: Host) -> dict[str, tuple[int, int]]:
+        """A DRM node reaches the whole GPU, so a MIG device gets none."""
+        names = [] if self.slice else host.names(f"/sys/bus/pci/devices/{self.address}/drm")
+        return {n: (DRM_MAJOR, minor) for n in names if (minor := drm_minor(n)) is not None}
+
+
+def capabilities(cards: list[Device], host: Host) -> dict[str, dict[str, str]]:
+    """The fields of each capability's file below PROC: the host-wide ones, and those of `cards`."""
+    theirs = {f"gpu{card.minor}" for card in cards}
+    tops = host.names(f"{PROC}/capabilities")
+    paths = [f"capabilities/{top}" for top in tops if top in theirs or not top.startswith("gpu")]
+    found = {}
+    for path in paths:  # grows by what each folder holds
+        if names := host.names(f"{PROC}/{path}"):
+            paths += [f"{path}/{name}" for name in names]
+        elif is_number((facts := fields(host.text(f"{PROC}/{path}"))).get("DeviceFileMinor", "")):
+            found[path] = facts
+    return found
 
 
 def cap_nodes(host: Host, minors: list[int]) -> dict[str, tuple[int, int]]:
@@ -61,26 +94,41 @@ def driver_version(host: Host) -> str:
 
 def pci_numbers(address: str) -> tuple[int, ...] | None:
     """Domain, bus, device and function, however wide each was written."""
-    parts = address.lower().replace(".", ":").split(":")
-    shaped = len(parts) == 4 and address.count(":") == 2 and len(address) < 32
+    place, _, function = address.lower().partition(".")
+    parts = [part.removeprefix("0x") for part in (*place.split(":"), function or "0")]
+    shaped = len(parts) == 4 and len(address) < 40
     if not shaped or not all(part and not part.strip("0123456789abcdef") for part in parts):
         return None
     return tuple(int(part, 16) for part in parts)
 
 
-def read(host: Host) -> list[Device]:
-    """In PCI order, as nvidia-smi counts. Minors follow the order of probing, which differs."""
-    cards: list[Device] = []
-    found = ((pci_numbers(name), name) for name in host.names(f"{PROC}/gpus"))
-    for _, address in sorted((numbers, name) for numbers, name in found if numbers):
-        facts = fields(host.text(f"{PROC}/gpus/{address}/information"))
-        if facts.get("GPU Excluded") == "Yes":
-            continue
-        uuid, minor = facts.get("GPU UUID", ""), facts.get("Device Minor", "")
-        usable = is_number(minor) and int(minor) < NVIDIA_FIRST_CONTROL_MINOR
-        uuid = "" if "?" in uuid else uuid  # a placeholder until the GPU is initialised
-        model = facts.get("Model", "")
-        cards.append(Device(str(len(cards)), uuid, address, model, int(minor) if usable else None))
+def read(host: Host, patience: float = PLACEHOLDER_SECONDS) -> list[Device]:
+    """In PCI order, as nvidia-smi counts. Minors follow the order of probing, which differs.
+
+    Reading a GPU's information wakes it and takes the driver's locks, so it is read once. One
+    that showed no UUID yet is read again when that answer is older than `patience`.
+    """
+    known = host.store.recall(KNOWN, None) or {}
+    now, kept, cards = time.monotonic(), {}, []
+    for folder in host.names(f"{PROC}/gpus"):
+        path = f"{host.prefix}{PROC}/gpus/{folder}/information"
+        stamp = files.stamp(path)
+        old_stamp, text, at = known.get(folder, (None, "", 0))
+        card = Device(folder, text, stamp)
+        if stamp != old_stamp or not (card.uuid or card.excluded or now - at < patience):
+            text, at = files.text(path), now
+            card = Device(folder, text, stamp)
+        if card.minor is not None:
+            kept[folder] = [stamp, text, at]
+        if not card.excluded and (stamp or pci_numbers(folder)):
+            cards.append(card)
+    if kept != known:
+        host.store.remember(KNOWN, None, kept)
+    cards.sort(key=lambda card: pci_numbers(card.address) or ())
+    # With one GPU's place unknown, any index might name its neighbour: give none.
+    if all(pci_numbers(card.address) for card in cards):
+        for index, card in enumerate(cards):
+            card.index = str(index)
     return cards
 
 
@@ -112,11 +160,16 @@ def select(request: Request, cards: list[Device], host: Host, notes: list[str]) 
 
 
 def _bare(name: str) -> str:
-    """Without a CDI kind before it, or a time-slicing replica's number after it."""
+    """One spelling: no CDI kind before it, no replica's number after it, no leading zeros."""
     kind, equals, device = name.removeprefix("cdi/").replace("/gpu/", "/gpu=", 1).partition("=")
     if equals and kind.endswith("nvidia.com/gpu"):
         name = device
-    return name.partition("::")[0]
+    name = name.partition("::")[0]
+    numbers = name.removeprefix("gpu").removeprefix("mig").split(":")  # CDI's gpu0 and mig0:1
+    numbers = [number.removeprefix("+") for number in numbers]
+    if len(numbers) <= 2 and all(number.isascii() and number.isdigit() for number in numbers):
+        return ":".join(number.lstrip("0") or "0" for number in numbers)
+    return name.lower() if name.lower() in ("all", "none") else name
 
 
 def _find(name: str, cards: list[Device], host: Host) -> Device:
@@ -130,19 +183,40 @@ def _find(name: str, cards: list[Device], host: Host) -> Device:
 
 def find_card(name: str, cards: list[Device], host: Host) -> Device:
     if is_number(name):
-        found = cards[int(name) : int(name) + 1]
+        found = [card for card in cards if card.index == name]
     elif numbers := pci_numbers(name):
         found = [card for card in cards if pci_numbers(card.address) == numbers]
     else:
-        found = [card for card in cards if card.uuid and card.uuid.lower() == name.lower()]
-        if not found and name.upper().startswith("GPU-") and not all(card.uuid for card in cards):
-            from . import nvml
-
-            nvml.fill_in_uuids(cards, host)
-            found = [card for card in cards if card.uuid.lower() == name.lower()]
+        found = _with_uuid(name, cards, host)
     if len(found) != 1:
         raise _unknown(name, "several GPUs answer to" if found else "unknown GPU", cards)
     return found[0]
+
+
+def _with_uuid(name: str, cards: list[Device], host: Host) -> list[Device]:
+    def matches() -> list[Device]:
+        return [card for card in cards if card.uuid and same_uuid(card.uuid, name)]
+
+    def is_open() -> bool:
+        return name.upper().startswith("GPU-") and not (matches() or all(c.uuid for c in cards))
+
+    if is_open():
+        uuids = {card.address: card.uuid for card in read(host, patience=0)}
+        for card in cards:
+            card.uuid = uuids.get(card.address, "")
+    if is_open():
+        from . import nvml
+
+        facts, failure = nvml.describe(cards, host, needed=True)
+        for card in cards:
+            card.uuid = card.uuid or facts.get(card.address, {}).get("uuid", "")
+        if is_open() and failure == nvml.WORKING:
+            raise Refusal(f"cannot resolve {quoted(name)} without NVML", failure)
+    return matches()
+
+
+def same_uuid(one: str, other: str) -> bool:
+    return one.lower().replace("-", "") == other.lower().replace("-", "")
 
 
 def _unknown(name: object, fault: str, cards: list[Device]) -> Refusal:

@@ -29,8 +29,7 @@ def cap_minor(path: str, host: Host) -> int | None:
 
 def _device(card: Device, gi: int, ci: int, host: Host) -> Device | None:
     """With both capabilities, or not at all."""
-    device = Device(card.index, card.uuid, card.address, card.model, card.minor)
-    device.slice = f"{gi}/{ci}"
+    device = card.part(gi, ci)
     for path in (f"{_folder(card)}/gi{gi}/access", f"{_folder(card)}/gi{gi}/ci{ci}/access"):
         minor = cap_minor(path, host)
         if minor is None:
@@ -47,7 +46,9 @@ def with_caps(card: Device, granted: set[int], host: Host) -> list[Device]:
     return [device for device in instances(card, host) if set(device.caps.values()) <= granted]
 
 
-def aliases(cards: list[Device], host: Host) -> tuple[dict[str, tuple[Device, int, int]], str]:
+def aliases(
+    cards: list[Device], host: Host, needed: bool = True
+) -> tuple[dict[str, tuple[Device, int, int]], str]:
     """What each `i:j` and MIG UUID stands for; and why NVML could not tell all, if so."""
     from . import nvml
 
@@ -60,11 +61,13 @@ def aliases(cards: list[Device], host: Host) -> tuple[dict[str, tuple[Device, in
     if not layout:
         return {}, ""
     addresses = sorted({str(row[0]) for row in layout})
-    answer, failure = nvml.ask("mig", addresses, host, layout, needed=True)
+    answer, failure = nvml.ask("mig", addresses, host, layout, needed)
     found = {}
     for card in cards:
         for place, uuid, gi, ci in answer.get(card.address, ()):
-            found[f"{card.index}:{place}"] = found[uuid] = (card, gi, ci)
+            if card.index:
+                found[f"{card.index}:{place}"] = (card, gi, ci)
+            found[uuid] = (card, gi, ci)
     return found, failure
 
 
@@ -78,7 +81,7 @@ def find(name: str, cards: list[Device], host: Host) -> Device:
     else:
         known, failure = aliases(cards, host)
         valid = list(known)
-        target = next((known[alias] for alias in known if alias.lower() == name.lower()), None)
+        target = next((known[alias] for alias in known if gpus.same_uuid(alias, name)), None)
     if target and (device := _device(*target, host)):
         return device
     valid += [device.name for card in cards for device in instances(card, host)]

@@ -1,4 +1,8 @@
-"""Facts that only NVML has. It can hang or crash, so a child asks, and the answers are kept."""
+"""Facts that only NVML has. It can be slow, hang or crash, so a child asks, and answers are kept.
+
+Without persistence mode NVML can take longer than a start may. The child is then left to finish
+and store its answer, which the next start finds.
+"""
 
 import time
 
@@ -9,8 +13,11 @@ from ...host import Host
 from ...installation import python_command
 from . import driver, gpus
 
-DEADLINE_SECONDS = 7
+OPTIONAL_SECONDS = 7  # how long after NVML began a start still waits for a fact it can do without
+NEEDED_SECONDS = 20
+LIFE_SECONDS = 180
 RETRY_SECONDS = 60
+WORKING = "it has not answered yet, as the GPUs are cold; try again, or run: nvidia-smi -pm 1"
 
 
 def ask(
@@ -19,50 +26,52 @@ def ask(
     """What NVML says, and why it said less than was asked, if so.
 
     Answers last while the driver and `state` stay the same. A failure is remembered for a
-    minute, so that a hung NVML does not slow each start, unless the answer is `needed`.
+    minute, so that a broken NVML does not slow each start, unless the answer is `needed`.
     """
     try:
         found = driver.find(host, gpus.driver_version(host))
     except Refusal as error:
         return {}, error.cause
-    paths = {lib["stem"]: lib["path"] for lib in found["libraries"] if lib["wide"]}
-    if "libnvidia-ml" not in paths:
-        return {}, "libnvidia-ml is not installed"
-    # NVML loads libcuda by name, which the host's loader cannot find in a driver container.
-    libraries = [paths[stem] for stem in ("libcuda", "libnvidia-ml") if stem in paths]
-    key = [addresses, state, [files.stamp(path) for path in libraries]]
+    libraries = driver.core_libraries(found)
+    name, key = f"nvml-{topic}.json", [addresses, state, [files.stamp(p) for p in libraries]]
     began = time.monotonic()
+    children = []
 
     def is_usable(answer: Json) -> bool:
+        if answer["failure"] == WORKING:  # if it hangs, another try may fare better
+            return bool(answer["at"] > began - (NEEDED_SECONDS if needed else LIFE_SECONDS))
         return not answer["failure"] or answer["at"] > began - (0 if needed else RETRY_SECONDS)
 
-    answer = host.store.cached(
-        f"nvml-{topic}.json", key, lambda: _run(topic, addresses, libraries), is_usable
-    )
+    def launch() -> Json:
+        from ...linux import child
+
+        folder = host.store.folder if host.store.writable else ""
+        question = fastjson.dumps([topic, addresses, libraries, [folder, name, key], LIFE_SECONDS])
+        children.append(child.Child([*python_command("gpuhook.nvml_child"), question.decode()]))
+        return {"facts": {}, "failure": WORKING, "at": began}
+
+    answer = host.store.cached(name, key, launch, is_usable)
+    deadline = began + NEEDED_SECONDS if needed else answer["at"] + OPTIONAL_SECONDS
+    while answer["failure"] == WORKING and time.monotonic() < deadline:
+        if not children:
+            time.sleep(0.01)
+        elif result := children[0].wait(0.05):
+            host.store.remember(name, key, answer := _answer_in(result.output, result.failure))
+            break
+        answer = host.store.recall(name, key) or answer
+    for started in children:
+        started.leave()
     return answer["facts"], answer["failure"]
 
 
-def _run(topic: str, addresses: list[str], libraries: list[str]) -> Json:
-    from ...linux import child
-
-    question = fastjson.dumps([topic, addresses, libraries]).decode()
-    command = [*python_command("gpuhook.nvml_child"), question]
-    result = child.run(command, DEADLINE_SECONDS)
+def _answer_in(output: bytes, failure: str) -> Json:
     try:
-        answer = fastjson.loads(result.output.splitlines()[-1])
-        facts, failure = answer["facts"], answer["failure"]
+        return dict(fastjson.loads(output.splitlines()[-1]))
     except (ValueError, LookupError, TypeError):
-        facts, failure = {}, result.failure
-    return {"facts": facts, "failure": failure, "at": time.monotonic()}
+        return {"facts": {}, "failure": failure, "at": time.monotonic()}
 
 
 def describe(cards: list[gpus.Device], host: Host, needed: bool = False) -> tuple[Json, str]:
     """Each GPU's uuid, brand and arch, by address."""
-    state = [[card.minor, card.uuid] for card in cards]
+    state = [card.stamp for card in cards]
     return ask("gpus", [card.address for card in cards], host, state, needed)
-
-
-def fill_in_uuids(cards: list[gpus.Device], host: Host) -> None:
-    facts, _ = describe(cards, host, needed=True)
-    for card in cards:
-        card.uuid = card.uuid or facts.get(card.address, {}).get("uuid", "")

@@ -1,4 +1,4 @@
-"""Which of the driver's files each capability brings, and where the container finds them."""
+"""Which of the driver's files a container gets, and each place where it may look for them."""
 
 import os
 from stat import S_ISDIR, S_ISSOCK
@@ -6,64 +6,20 @@ from stat import S_ISDIR, S_ISSOCK
 from ...errors import Refusal
 from ...fastjson import Json
 from ...host import Host
-from ...plan import HOME, Plan
+from ...plan import HOME, LIB, Plan
+from .catalog import (
+    ALIASES,
+    ESSENTIAL,
+    GRAPHICS_LOADS,
+    LIBRARIES,
+    MANIFEST_FOLDERS,
+    PLUG_INS,
+    PROGRAMS,
+    SOCKETS,
+)
 from .gpus import Device
 
-
-def _table(groups: dict[str, str]) -> dict[str, str]:
-    """Name to capability. "~" is short for "libnvidia-"."""
-    return {
-        name: capability
-        for capability, names in groups.items()
-        for name in names.replace("~", "libnvidia-").split()
-    }
-
-
-# A library of the driver's version that is not listed, being newer than this table, goes to all.
-LIBRARIES = _table(
-    {
-        "utility": "~ml ~cfg ~nscq",
-        "compute": "libcuda libcudadebugger ~opencl ~gpucomp ~ptxjitcompiler ~fatbinaryloader "
-        "~allocator ~compiler ~pkcs11 ~pkcs11-openssl3 ~nvvm ~nvvm70 ~tileiras",
-        "video": "libvdpau_nvidia ~encode ~opticalflow libnvcuvid",
-        "graphics": "~eglcore ~glcore ~tls ~glsi ~fbc ~ifr ~rtcore libnvoptix libGLX_nvidia "
-        "libEGL_nvidia libGLESv2_nvidia libGLESv1_CM_nvidia ~glvkspirv ~cbl ~vulkan-producer "
-        "~egl-gbm ~egl-wayland ~egl-wayland2 ~egl-xcb ~egl-xlib ~api ~present ~vksc-core "
-        "~wayland-client libglxserver_nvidia nvidia_drv",
-        "ngx": "~ngx",
-        "never": "~gtk2 ~gtk3",  # nvidia-settings' own
-    }
-)
-OWN_VERSIONS = _table({"": "~egl-gbm ~egl-wayland ~egl-wayland2 ~egl-xcb ~egl-xlib ~nvvm70 ~api"})
-GRAPHICS_LOADS = ("libnvidia-allocator", "libnvidia-gpucomp")  # by dlopen, so no header tells
-PROGRAMS = _table(
-    {
-        "utility": "nvidia-smi nvidia-debugdump nvidia-persistenced nv-fabricmanager "
-        "nvidia-imex nvidia-imex-ctl",
-        "compute": "nvidia-cuda-mps-control nvidia-cuda-mps-server",
-    }
-)
-ESSENTIAL = {"compute": "libcuda", "utility": "libnvidia-ml"}
-# Names that programs link or dlopen, beside the SONAME.
-ALIASES = {
-    "libcuda": "libcuda.so",
-    "libnvidia-ml": "libnvidia-ml.so",
-    "libnvidia-opticalflow": "libnvidia-opticalflow.so",
-    "libnvidia-encode": "libnvidia-encode.so",
-    "libnvcuvid": "libnvcuvid.so",
-    "libGLX_nvidia": "libGLX_indirect.so.0",
-    "libnvidia-vulkan-producer": "libnvidia-vulkan-producer.so",
-    "libglxserver_nvidia": "libglxserver_nvidia.so",
-}
-# Plug-ins that their hosts load by path. $LIB is the image's own library folder.
-PLUG_INS = {
-    "libnvidia-allocator": ("graphics", "$LIB/gbm/nvidia-drm_gbm.so"),
-    "libvdpau_nvidia": ("video", "$LIB/vdpau/libvdpau_nvidia.so.1"),
-}
-PROGRAM_PLACES = ("/usr/local/bin", "/usr/local/sbin", "/usr/bin")
-SOCKETS = ("nvidia-persistenced/socket", "nvidia-fabricmanager/socket")
 MPS_PIPES = "/tmp/nvidia-mps"
-
 EGL_PROFILE = """{"profiles": [{"name": "_container_", "settings": ["EGLVisibleDGPUDevices", %#x]}],
  "rules": [{"pattern": [], "profile": "_container_"}]}
 """
@@ -76,32 +32,31 @@ EndSection
 """
 
 
-def add(
-    plan: Plan, found: Json, wanted: set[str], devices: list[Device], host: Host, mps: bool
-) -> None:
-    wanted = wanted | ({"compute"} if "video" in wanted else set())
-    wanted = wanted | ({"graphics"} if "display" in wanted else set())
-    _add_libraries(plan, found["libraries"], wanted)
-    for name, path in found["programs"].items():
-        if PROGRAMS[name] in wanted:
-            plan.share(f"bin/{name}", path, [f"{place}/{name}" for place in PROGRAM_PLACES])
-    if "utility" in wanted:
+def add(plan: Plan, found: Json, wanted: set[str], host: Host) -> set[str]:
+    """All that the administrator allows, whatever is `wanted`. Returns what that is."""
+    allowed = _implied(set(host.settings.capabilities))
+    _add_libraries(plan, found["libraries"], allowed, _implied(wanted))
+    for name, (source, place) in found["programs"].items():
+        if PROGRAMS[name] in allowed:
+            plan.share(f"bin/{name}", source, [f"/usr/bin/{name}", f"/usr/local/bin/{name}", place])
+    if "utility" in allowed:
         if "nvidia-smi" not in found["programs"]:
             plan.notes.append("the host has no nvidia-smi")
         _add_sockets(plan, [host.prefix + found["root"], host.prefix])
-    for path in found["firmware"]:
-        name = os.path.basename(path)
-        plan.driver.mounts[f"firmware/{plan.driver_version}/{name}"] = path
-        plan.exports["firmware"] = ["/lib/firmware/nvidia"]
-    if "lib/libnvidia-opencl.so.1" in plan.driver.links:
-        plan.generate("/etc/OpenCL/vendors/nvidia.icd", "libnvidia-opencl.so.1\n")
-    if "compute" in wanted and mps:
-        _add_mps_pipes(plan, host)
-    if "graphics" in wanted:
-        _add_graphics(plan, found, devices)
+    for source, place in found["firmware"]:
+        path = f"{plan.driver_version}/{os.path.basename(place)}"
+        plan.share(f"firmware/{path}", source, [f"/lib/firmware/nvidia/{path}", place])
+    if "lib/libnvidia-opencl.so.1" in plan.libraries:
+        plan.defaults["/etc/OpenCL/vendors/nvidia.icd"] = "libnvidia-opencl.so.1\n"
+    return allowed
 
 
-def _add_libraries(plan: Plan, libraries: list[Json], wanted: set[str]) -> None:
+def _implied(capabilities: set[str]) -> set[str]:
+    implied = {"video": "compute", "display": "graphics"}
+    return capabilities | {implied[name] for name in capabilities & implied.keys()}
+
+
+def _add_libraries(plan: Plan, libraries: list[Json], allowed: set[str], wanted: set[str]) -> None:
     for capability, stem in ESSENTIAL.items():
         if capability in wanted and not any(
             lib["stem"] == stem and lib["wide"] for lib in libraries
@@ -116,8 +71,8 @@ def _add_libraries(plan: Plan, libraries: list[Json], wanted: set[str]) -> None:
         if (lib["wide"] or "compat32" in wanted)
         and (
             lib["stem"] not in LIBRARIES
-            or LIBRARIES[lib["stem"]] in wanted
-            or (lib["stem"] in GRAPHICS_LOADS and "graphics" in wanted)
+            or LIBRARIES[lib["stem"]] in allowed
+            or (lib["stem"] in GRAPHICS_LOADS and "graphics" in allowed)
         )
     ]
     by_soname = {(lib["soname"], lib["wide"]): lib for lib in libraries}
@@ -130,26 +85,39 @@ def _add_libraries(plan: Plan, libraries: list[Json], wanted: set[str]) -> None:
                     chosen.append(other)
             elif name.startswith(("libnvidia-", "libcuda")):
                 plan.notes.append(f"{lib['name']} needs {name}, which the host lacks")
-            elif name.startswith("libX") and lib["stem"] == "libGLX_nvidia":
+            elif name.startswith("libX") and "graphics" in wanted:
                 plan.image_needs[name] = "GLX and Vulkan"
-        _add_library(plan, lib, wanted)
+        _add_library(plan, lib)
 
 
-def _add_library(plan: Plan, lib: Json, wanted: set[str]) -> None:
-    folder = "lib" if lib["wide"] else "lib32"
+def _add_library(plan: Plan, lib: Json) -> None:
     stem, name, soname = lib["stem"], lib["name"], lib["soname"]
+    folder = "lib" if lib["wide"] else "lib32"
+    # NVIDIA's toolkit keeps the host's paths, and people have come to name them.
+    places = [LIB, lib["folder"]] if lib["wide"] else []
     plan.driver.mounts[f"{folder}/{name}"] = lib["path"]
-    plan.libraries.append((soname, lib["flags"], folder))
-    if soname != name:
-        plan.driver.links[f"{folder}/{soname}"] = name
-    alias = ALIASES.get(stem)
-    if alias and alias not in (name, soname):
-        plan.driver.links[f"{folder}/{alias}"] = soname
-        plan.libraries.append((alias, lib["flags"], folder))
-        if lib["wide"] and stem in ESSENTIAL.values():  # for -lcuda
-            plan.exports[f"lib/{alias}"] = [f"/usr/local/lib/{alias}", f"$LIB/{alias}"]
-    if lib["wide"] and stem in PLUG_INS and PLUG_INS[stem][0] in wanted:
-        plan.exports[f"lib/{soname}"] = [PLUG_INS[stem][1]]
+    for alias in dict.fromkeys((name, soname, ALIASES.get(stem, name), *lib["aliases"])):
+        plan.libraries[f"{folder}/{alias}"] = lib["flags"]
+        if alias != name:
+            plan.driver.links[f"{folder}/{alias}"] = name
+        if places:
+            plan.exports[f"{folder}/{alias}"] = [f"{place}/{alias}" for place in places]
+    if places and stem in ESSENTIAL.values():  # for builds that say -L/usr/local/lib
+        plan.exports[f"lib/{stem}.so"].append(f"/usr/local/lib/{stem}.so")
+    if places and stem in PLUG_INS:
+        tops = (place.removesuffix("/vdpau") for place in places)
+        plan.exports[f"lib/{soname}"] += [f"{top}/{PLUG_INS[stem]}" for top in tops]
+
+
+def prefer(plan: Plan, soname: str, path: str) -> None:
+    """Lead every name of the host's library to the container's own, so that only one is loaded."""
+    name = f"lib/{soname}"
+    if name in plan.libraries:
+        target = plan.driver.links.get(name, soname)
+        if not target.startswith("/"):
+            plan.driver.mounts.pop(f"lib/{target}", None)
+            name = f"lib/{target}"
+        plan.driver.links[name] = path
 
 
 def _lstat(path: str) -> os.stat_result | None:
@@ -167,7 +135,7 @@ def _add_sockets(plan: Plan, roots: list[str]) -> None:
                 break
 
 
-def _add_mps_pipes(plan: Plan, host: Host) -> None:
+def add_mps_pipes(plan: Plan, host: Host) -> None:
     # Any user of the host can make that name, and could make it a link to anywhere.
     info = _lstat(host.prefix + MPS_PIPES)
     if info and S_ISDIR(info.st_mode) and info.st_uid == os.geteuid():
@@ -175,17 +143,19 @@ def _add_mps_pipes(plan: Plan, host: Host) -> None:
         plan.exports["run/nvidia-mps"] = [MPS_PIPES]
 
 
-def _add_graphics(plan: Plan, found: Json, devices: list[Device]) -> None:
-    plan.image_needs["libEGL.so.1"] = "EGL and Vulkan"
-    for path, text in found["manifests"].items():
-        # The EGL loaders read /etc before /usr/share, which packages own.
-        plan.generate(f"/etc/{path}", text)
-    if not found["manifests"]:
-        plan.notes.append("the host has no Vulkan or EGL manifests of the driver")
+def add_graphics(plan: Plan, found: Json, devices: list[Device], env: dict[str, str]) -> None:
+    named = {path for name, value in env.items() if name[:3] == "VK_" for path in value.split(":")}
+    for path, (text, place) in found["manifests"].items():
+        top = MANIFEST_FOLDERS[os.path.dirname(path)]
+        plan.defaults[f"{top}/{path}"] = text
+        for other in (f"/usr/share/{path}", place):
+            # A variable that names Vulkan's manifest also ends the search that would find two.
+            if other in named or (top != "/etc" and other.startswith(("/etc/", "/usr/"))):
+                plan.defaults[other] = text
     for path, source in found["data"].items():
         plan.share(f"share/{path}", source, [f"/usr/share/{path}"])
     minors = sum({1 << device.minor for device in devices if device.minor is not None})
     profile = "/etc/nvidia/nvidia-application-profiles-rc.d/10-container.conf"
-    plan.generate(profile, EGL_PROFILE % minors)
-    if "lib/nvidia_drv.so" in plan.driver.mounts:
-        plan.generate("/etc/X11/xorg.conf.d/10-nvidia.conf", XORG_CONF)
+    plan.overrides[profile] = EGL_PROFILE % minors
+    if "lib/nvidia_drv.so" in plan.libraries:
+        plan.defaults["/etc/X11/xorg.conf.d/10-nvidia.conf"] = XORG_CONF

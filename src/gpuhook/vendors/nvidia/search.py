@@ -9,9 +9,23 @@ from ...fastjson import Json
 from ...host import Host
 from ...linux import RESOLVE_IN_ROOT, openat2
 from . import driver
-from .payload import LIBRARIES, OWN_VERSIONS, PROGRAMS
+from .catalog import FAMILY, LIBRARIES, MANIFEST_FOLDERS, OWN_VERSIONS, PROGRAMS
 
-FAMILY = ("libcuda", "libnv", "libvdpau_nvidia", "libglxserver_nvidia")
+MULTIARCH = f"{os.uname().machine}-linux-gnu"
+LIBRARY_TOPS = (
+    f"/usr/lib/{MULTIARCH}",
+    "/usr/lib64",
+    "/usr/lib",
+    "/lib64",
+    "/lib",
+    "/usr/local/lib",
+    "/usr/lib/i386-linux-gnu",
+    "/usr/lib32",
+    "/run/opengl-driver/lib",  # NixOS, which has no loader cache
+    "/run/opengl-driver-32/lib",
+)
+LIBRARY_SUBFOLDERS = ("", "/nvidia", "/vdpau", "/xorg/modules/drivers", "/xorg/modules/extensions")
+PREFIXES = ("/usr", "", "/usr/local", "/opt", "/run/current-system/sw")
 MAX_MANIFEST = 1 << 20
 
 
@@ -21,6 +35,7 @@ class Root:
     def __init__(self, path: str, stamps: dict[str, Json]) -> None:
         self.path = path
         self.stamps = stamps  # of all that the search has seen: a change there outdates it
+        self.foreign: set[str] = set()  # the folders of other versions of the driver
 
     def real(self, path: str) -> str | None:
         try:
@@ -51,9 +66,18 @@ class Root:
         real = self.watch(folder)
         return files.names(real) if real else []
 
+    def inside(self, real: str) -> str:
+        """A path on the host, as seen from within this root."""
+        return "/" + os.path.relpath(real, self.real("/"))
+
     def file(self, path: str) -> str | None:
         real = self.real(path)
         return real if real and os.path.isfile(real) else None
+
+    def own_file(self, path: str) -> str | None:
+        """A file whose name tells no version, unless it lies with another driver."""
+        real = self.file(path)
+        return real if real and os.path.dirname(self.inside(real)) not in self.foreign else None
 
 
 def search(host: Host, version: str) -> Json:
@@ -62,22 +86,22 @@ def search(host: Host, version: str) -> Json:
     for path in driver.roots(host):
         root = Root(host.prefix + path, stamps)
         listing = {folder: root.names(folder) for folder in _library_folders(root, host)}
-        versions = {
-            name.partition(".so.")[2]
-            for names in listing.values()
-            for name in names
-            if name.startswith(("libcuda.so.", "libnvidia-ml.so.")) and name.count(".") > 2
-        }
-        if version in versions:
+        homes = _homes(root, listing)
+        if ours := homes.pop(version, None):
+            root.foreign = {f for folders in homes.values() for f in _beside(folders)}
+            root.foreign -= {*_beside(ours), *LIBRARY_TOPS}
+            for folder in (home + sub for home in ours for sub in LIBRARY_SUBFOLDERS):
+                listing[folder] = root.names(folder)
+            prefixes = list(dict.fromkeys([*map(_prefix, ours), *PREFIXES]))
             found = {
                 "root": path,
                 "libraries": _libraries(root, listing, version),
-                "programs": _programs(root),
-                "firmware": _firmware(root, host, version),
-                **_data(root),
+                "programs": _programs(root, _beside(ours), prefixes),
+                "firmware": _firmware(root, host, version, prefixes),
+                **_data(root, ours, prefixes),
             }
             return found | {"stamps": list(stamps.items())}
-        others |= dict.fromkeys(versions, path or "/")
+        others |= dict.fromkeys(homes, path or "/")
     if others:
         listed = ", ".join(f"{other} under {path}" for other, path in others.items())
         raise Refusal(
@@ -93,13 +117,44 @@ def search(host: Host, version: str) -> Json:
 
 
 def _library_folders(root: Root, host: Host) -> list[str]:
-    folders = driver.library_folders(host)
+    folders = list(host.settings.library_dirs)
+    for top in LIBRARY_TOPS:
+        folders += [top + sub for sub in LIBRARY_SUBFOLDERS]
+        # Debian keeps each flavour of the driver in a folder of its own.
+        folders += [f"{top}/nvidia/{name}" for name in root.names(f"{top}/nvidia")]
     path = root.watch("/etc/ld.so.cache")
     if path and os.path.isfile(path):
         cache = ldcache.Cache(files.read(path))
         for name in ("libcuda.so.1", "libnvidia-ml.so.1", "libGLX_nvidia.so.0"):
             folders += [os.path.dirname(root_path) for root_path in cache.lookup(name)]
     return list(dict.fromkeys(folders))
+
+
+def _homes(root: Root, listing: dict[str, list[str]]) -> dict[str, list[str]]:
+    """For each version of the driver, the folders that hold it or a link to it."""
+    homes: dict[str, list[str]] = {}
+    for folder, names in listing.items():
+        for name in names:
+            if name.startswith(("libcuda.so.", "libnvidia-ml.so.")):
+                real_folder, real_name = os.path.split(root.file(f"{folder}/{name}") or "")
+                version = real_name.partition(".so.")[2]
+                if "." in version:
+                    found = homes.setdefault(version, [])
+                    found += {root.inside(real_folder)}.difference(found)
+                    found += {folder}.difference(found) if name == real_name else ()
+    return homes
+
+
+def _beside(folders: list[str]) -> list[str]:
+    """Debian's programs for /usr/lib/ARCH/nvidia/FLAVOUR are in /usr/lib/nvidia/FLAVOUR."""
+    return [*folders, *(folder.replace(f"/{MULTIARCH}/", "/") for folder in folders)]
+
+
+def _prefix(folder: str) -> str:
+    """The installation that a library folder is part of: /opt/nvidia for /opt/nvidia/lib64."""
+    parts = folder.split("/")
+    places = [at for at, part in enumerate(parts) if part in ("lib", "lib64", "lib32")]
+    return "/".join(parts[: places[-1]]) if places else folder
 
 
 def _libraries(root: Root, listing: dict[str, list[str]], version: str) -> list[Json]:
@@ -111,7 +166,7 @@ def _libraries(root: Root, listing: dict[str, list[str]], version: str) -> list[
         if (rank := _rank(name, version)) is not None
     ]
     for rank, folder, name in sorted(ranked, key=lambda row: row[0]):
-        path = root.file(f"{folder}/{name}")
+        path = root.own_file(f"{folder}/{name}") if rank else root.file(f"{folder}/{name}")
         stem = name.partition(".so")[0]
         # A short name that is a link belongs to whichever version it points at.
         if not path or (rank == 2 and os.path.basename(path) != name):
@@ -121,11 +176,19 @@ def _libraries(root: Root, listing: dict[str, list[str]], version: str) -> list[
                 library = elf.read(file.fileno())
         except PermissionError:
             continue
-        if library and library.flags in elf.RUNS_HERE:
-            soname = library.soname if library.soname and "/" not in library.soname else name
-            names = {"stem": stem, "name": name, "path": path, "soname": soname}
-            facts = {"flags": library.flags, "wide": library.wide, "needed": library.needed}
-            found.setdefault((stem, library.wide), names | facts)
+        if library and library.flags in elf.RUNS_HERE and (stem, library.wide) not in found:
+            home, real_name = os.path.split(root.inside(path))
+            found[stem, library.wide] = {
+                "stem": stem,
+                "name": real_name if real_name.startswith(f"{stem}.so") else name,
+                "soname": library.soname if library.soname and "/" not in library.soname else name,
+                "aliases": [f"{stem}.so"] if root.file(f"{home}/{stem}.so") == path else [],
+                "path": path,
+                "folder": home,
+                "flags": library.flags,
+                "wide": library.wide,
+                "needed": library.needed,
+            }
     return sorted(found.values(), key=lambda entry: not entry["wide"])
 
 
@@ -141,45 +204,48 @@ def _rank(name: str, version: str) -> int | None:
     return None
 
 
-def _programs(root: Root) -> dict[str, str]:
-    listing = {folder: root.names(folder) for folder in driver.PROGRAM_FOLDERS}
-    found: dict[str, str] = {}
-    for folder, names in listing.items():
-        for name in PROGRAMS.keys() & set(names):
-            if path := root.file(f"{folder}/{name}"):
-                found.setdefault(name, path)
+def _programs(root: Root, homes: list[str], prefixes: list[str]) -> dict[str, list[str]]:
+    """Each program's file on the host, and its place in the root."""
+    found: dict[str, list[str]] = {}
+    for folder in (*homes, *(prefix + sub for prefix in prefixes for sub in ("/bin", "/sbin"))):
+        for name in sorted(PROGRAMS.keys() & set(root.names(folder))):
+            if path := root.own_file(f"{folder}/{name}"):
+                found.setdefault(name, [path, root.inside(path)])
     return found
 
 
-def _firmware(root: Root, host: Host, version: str) -> list[str]:
-    release = os.uname().release
+def _firmware(root: Root, host: Host, version: str, prefixes: list[str]) -> list[list[str]]:
     custom = host.text("/sys/module/firmware_class/parameters/path").strip()
     places = [(Root(host.prefix, root.stamps), custom)] if custom.startswith("/") else []
-    places += [(root, top + sub) for top in driver.FIRMWARE_TOPS for sub in (f"/{release}", "")]
-    for where, top in places:
+    tops = [top + sub for top in ("", *prefixes) for sub in ("/lib/firmware", "/firmware")]
+    release = os.uname().release
+    subs = (f"/updates/{release}", "/updates", f"/{release}", "")
+    for where, top in (*places, *((root, top + sub) for top in tops for sub in subs)):
         folder = f"{top}/nvidia/{version}"
-        paths = [where.file(f"{folder}/{n}") for n in where.names(folder) if n.startswith("gsp")]
-        if any(paths):
-            return [path for path in paths if path]
+        names = [f"{folder}/{name}" for name in where.names(folder) if name.startswith("gsp")]
+        if found := [[path, name] for name in names if (path := where.file(name))]:
+            return found
     return []
 
 
-def _data(root: Root) -> Json:
+def _data(root: Root, homes: list[str], prefixes: list[str]) -> Json:
     """Manifests, rewritten to name their library as the container's loader will find it."""
-    manifests: dict[str, str] = {}
-    data: dict[str, str] = {}
-    for top in driver.DATA_TOPS:
-        for folder in driver.DATA_FOLDERS:
-            for name in root.names(f"{top}/{folder}"):
-                path = root.file(f"{top}/{folder}/{name}")
-                if path and name == "nvoptix.bin":
-                    data.setdefault(f"{folder}/{name}", path)
-                elif path and "nvidia" in name and name.endswith(".json") and folder != "nvidia":
-                    root.watch(f"{top}/{folder}/{name}")
+    tops = [prefix + sub for prefix in prefixes for sub in ("/etc", "/share", "")]
+    tops.sort(key=lambda top: top != "/etc")  # the administrator's first
+    manifests: dict[str, list[str]] = {}
+    for top, folder in ((top, folder) for top in tops for folder in MANIFEST_FOLDERS):
+        for name in root.names(f"{top}/{folder}"):
+            place = f"{top}/{folder}/{name}"
+            if "nvidia" in name and (path := root.own_file(place)) and root.watch(place):
+                if name.endswith(".conf"):
+                    manifests.setdefault(f"{folder}/{name}", [files.text(path), place])
+                elif name.endswith(".json") and (text := _portable(path)):
                     # Without the path, Fedora's nvidia_icd.x86_64.json and .i686.json are one.
-                    if text := _portable(path):
-                        manifests.setdefault(f"{folder}/{name.partition('.')[0]}.json", text)
-    return {"manifests": manifests, "data": data}
+                    manifests.setdefault(f"{folder}/{name.partition('.')[0]}.json", [text, place])
+    folders = (*homes, *(f"{top}/nvidia" for top in tops))
+    optix = (root.own_file(f"{f}/nvoptix.bin") for f in folders if "nvoptix.bin" in root.names(f))
+    weights = next(filter(None, optix), None)
+    return {"manifests": manifests, "data": {"nvidia/nvoptix.bin": weights} if weights else {}}
 
 
 def _portable(path: str) -> str:

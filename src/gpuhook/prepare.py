@@ -1,0 +1,51 @@
+"""Change the host as a plan asks: load kernel modules, and make the host's own nodes."""
+
+import os
+from stat import S_IFCHR
+
+from . import files
+from .errors import Refusal
+from .host import Host
+from .linux import child
+from .plan import HostNode, Plan
+
+MODPROBE_SECONDS = 15
+
+
+def load_modules(plan: Plan, host: Host) -> None:
+    for name, roots in plan.modules.items():
+        host.tried_modules[name] = ""
+        for root in roots:
+            try:
+                result = child.run(["modprobe", "-d", root or "/", name], MODPROBE_SECONDS)
+            except Refusal as error:
+                host.tried_modules[name] = error.cause
+                break
+            host.tried_modules[name] = "" if result.ok else f"modprobe failed ({result.failure})"
+            if result.ok:
+                break
+
+
+def make_nodes(plan: Plan) -> None:
+    """No container of ours depends on them, so a failure is only noted."""
+    mask = os.umask(0)
+    faults = []
+    for path, node in plan.host_nodes.items():
+        try:
+            _make(path, node)
+        except OSError as error:
+            faults.append(f"cannot make the host's {path}: {error.strerror}")
+    os.umask(mask)
+    plan.notes += faults[:1]
+
+
+def _make(path: str, node: HostNode) -> None:
+    os.makedirs(os.path.dirname(path), 0o755, exist_ok=True)
+    try:
+        os.mknod(path, S_IFCHR | node.mode, os.makedev(*node.numbers))
+    except FileExistsError:
+        if os.lstat(path).st_rdev == os.makedev(*node.numbers):  # another start was quicker
+            return
+        files.remove(path)
+        return _make(path, node)
+    os.chown(path, *node.owner, follow_symlinks=False)

@@ -1,0 +1,63 @@
+"""What the driver consists of. Tables only."""
+
+
+def _table(groups: dict[str, str]) -> dict[str, str]:
+    """Name to capability. "~" is short for "libnvidia-"."""
+    return {
+        name: capability
+        for capability, names in groups.items()
+        for name in names.replace("~", "libnvidia-").split()
+    }
+
+
+FAMILY = ("libcuda", "libnv", "libvdpau_nvidia", "libglxserver_nvidia")
+# A library of the driver's version that is not listed, being newer than this table, goes to all.
+LIBRARIES = _table(
+    {
+        "utility": "~ml ~cfg ~nscq",
+        "compute": "libcuda libcudadebugger ~opencl ~gpucomp ~ptxjitcompiler ~fatbinaryloader "
+        "~allocator ~compiler ~pkcs11 ~pkcs11-openssl3 ~nvvm ~nvvm70 ~tileiras",
+        "video": "libvdpau_nvidia ~encode ~opticalflow libnvcuvid",
+        "graphics": "~eglcore ~glcore ~tls ~glsi ~fbc ~ifr ~rtcore libnvoptix libGLX_nvidia "
+        "libEGL_nvidia libGLESv2_nvidia libGLESv1_CM_nvidia ~glvkspirv ~cbl ~vulkan-producer "
+        "~egl-gbm ~egl-wayland ~egl-wayland2 ~egl-xcb ~egl-xlib ~api ~present ~vksc-core "
+        "~wayland-client ~gtk2 ~gtk3 libglxserver_nvidia nvidia_drv",
+        "ngx": "~ngx",
+    }
+)
+OWN_VERSIONS = _table({"": "~egl-gbm ~egl-wayland ~egl-wayland2 ~egl-xcb ~egl-xlib ~nvvm70 ~api"})
+GRAPHICS_LOADS = ("libnvidia-allocator", "libnvidia-gpucomp")  # by dlopen, so no header tells
+PROGRAMS = _table(
+    {
+        "utility": "nvidia-smi nvidia-debugdump nvidia-persistenced nv-fabricmanager "
+        "nvidia-imex nvidia-imex-ctl",
+        "compute": "nvidia-cuda-mps-control nvidia-cuda-mps-server",
+    }
+)
+ESSENTIAL = {"compute": "libcuda", "utility": "libnvidia-ml"}
+# Names that programs link or dlopen, even where the host's packages make no such link.
+ALIASES = {
+    "libcuda": "libcuda.so",
+    "libnvidia-ml": "libnvidia-ml.so",
+    "libnvidia-opticalflow": "libnvidia-opticalflow.so",
+    "libnvidia-encode": "libnvidia-encode.so",
+    "libnvcuvid": "libnvcuvid.so",
+    "libGLX_nvidia": "libGLX_indirect.so.0",
+    "libnvidia-vulkan-producer": "libnvidia-vulkan-producer.so",
+    "libglxserver_nvidia": "libglxserver_nvidia.so",
+}
+# Plug-ins that their hosts load by path, below a library folder.
+PLUG_INS = {
+    "libnvidia-allocator": "gbm/nvidia-drm_gbm.so",
+    "libvdpau_nvidia": "vdpau/libvdpau_nvidia.so.1",
+}
+# Folders of manifests, and where a container gets them. The Vulkan loader reads both /etc and
+# /usr/share, and would list each GPU twice if both had ours.
+MANIFEST_FOLDERS = {
+    "vulkan/icd.d": "/etc",
+    "vulkan/implicit_layer.d": "/etc",
+    "glvnd/egl_vendor.d": "/usr/share",
+    "egl/egl_external_platform.d": "/usr/share",
+    "X11/xorg.conf.d": "/usr/share",
+}
+SOCKETS = ("nvidia-persistenced/socket", "nvidia-fabricmanager/socket")
