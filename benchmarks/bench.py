@@ -18,6 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
+import real_files
 from harness import (
     BIN,
     DRIVER,
@@ -54,12 +55,28 @@ class Bench:
         self.peer = options.peer and Peer(options.peer.resolve())
         self.images = {0: build_image(scratch / "image")}
         self.host = sim.SimulatedHost(scratch / "host")
-        version = self.peer.version if self.peer else sim.VERSION
-        self.host.load_driver(version)
-        self.host.install_driver(version=version)
-        self.version = version
+        self.version = self.peer.version if self.peer else sim.VERSION
+        self.libs = LIBS
+        if options.systemd or real_files.lack("debian-13"):  # the guest has no room for them
+            self.host.install_driver(version=self.version)
+        else:
+            self.install_real_driver()
+        self.host.load_driver(self.version)
         for minor in range(8):
             self.host.add_gpu(minor)
+
+    def install_real_driver(self):
+        root = real_files.part("debian-13")
+        for name in ("upper", "work", DRIVER):
+            self.host.path(name).mkdir(parents=True)
+        layers = (
+            f"lowerdir={root},upperdir={self.host.path('upper')},workdir={self.host.path('work')}"
+        )
+        namespace.mount("overlay", self.host.path(DRIVER), "overlay", data=layers)
+        self.libs = f"{LIBS}/nvidia/current"
+        (library,) = self.host.path(self.libs).glob("libcuda.so.*.*")
+        self.version = library.name.removeprefix("libcuda.so.")
+        assert not self.peer or self.peer.version == self.version, "the mock is of another driver"
 
     def prepare(self):
         """Called once the simulated host is in place."""
@@ -68,14 +85,14 @@ class Bench:
             "nvidiactl": (195, 255),
             "nvidia-modeset": (195, 254),
         }
-        Path(DRIVER, "dev").mkdir()
+        Path(DRIVER, "dev").mkdir(exist_ok=True)
         for name, numbers in (
             nodes | {"nvidia-uvm": (uvm, 0), "nvidia-uvm-tools": (uvm, 1)}
         ).items():
             run("mknod", "-m", "666", f"{DRIVER}/dev/{name}", "c", *numbers)
         self.host.write("/etc/gpuhook/config.toml", 'runtime = "runc"')
         if self.peer:
-            self.peer.install(self.host)
+            self.peer.install(self.libs)
             os.environ["NVIDIA_CTK_CONFIG_FILE_PATH"] = self.peer.config
         self.spec = json.loads(gpuhook("cdi", "generate", "-o", "-").stdout)
 
@@ -150,8 +167,8 @@ class Bench:
             "gpuhook-runc and its hook": {"how": "shim"},
             "gpuhook's CDI spec": {"how": "our cdi"},
         }
-        cases = [(543, 1)] if self.options.systemd else [(0, 1), (543, 1), (543, 8), (5000, 1)]
-        for libraries, gpus in cases:
+        cases = [(543, 1), (0, 1), (543, 8), (5000, 1)]
+        for libraries, gpus in cases[: 1 if self.options.systemd or self.options.brief else None]:
             self.table(
                 f"{gpus} GPU, image with {libraries} more libraries",
                 self.rivals() | ours,
@@ -207,7 +224,7 @@ class Bench:
         library = compile_c(TESTS / "c/nvml.c", self.scratch / "nvml.so", *flags)
         nvml = Nvml(self.host, library)  # it has MIG devices, so it takes the mock's place
         os.replace(
-            f"{LIBS}/libnvidia-ml.so.{sim.VERSION}", f"{LIBS}/libnvidia-ml.so.{self.version}"
+            f"{LIBS}/libnvidia-ml.so.{sim.VERSION}", f"{self.libs}/libnvidia-ml.so.{self.version}"
         )
         for index in range(8):
             for place in range(7):
@@ -342,6 +359,7 @@ def main():
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}")
     parser.add_argument("--peer", type=Path, help=Peer.__doc__)
     parser.add_argument("--rounds", type=int, default=60)
+    parser.add_argument("--brief", action="store_true", help="only the first table of starts")
     parser.add_argument("--systemd", action="store_true", help="use the systemd cgroup driver")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="gpuhook-bench-") as folder, ExitStack() as stack:

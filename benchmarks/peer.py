@@ -2,8 +2,9 @@
 
 import json
 import shutil
+from pathlib import Path
 
-from harness import DRIVER, LIBS, run
+from harness import DRIVER, run
 
 
 class Peer:
@@ -15,9 +16,9 @@ class Peer:
         self.version = self.nvml.name.removeprefix("libnvidia-ml.so.")
         self.config = "/run/peer.toml"
 
-    def install(self, host):
-        shutil.copy(self.nvml, LIBS)
-        host.write(f"{DRIVER}/etc/ld.so.conf", "")
+    def install(self, libs):
+        shutil.copy(self.nvml, libs)
+        Path(DRIVER, "etc/ld.so.conf").touch()
         run("ldconfig", "-r", DRIVER)
         hook = self.folder / "nvidia-cdi-hook"
         with open(self.config, "w") as file:

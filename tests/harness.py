@@ -21,6 +21,7 @@ from gpuhook.installation import SYSTEM_PATH
 from gpuhook.request import marker
 from gpuhook.sim import containers, namespace
 from gpuhook.vendors.nvidia.search import MULTIARCH
+from gpuhook.verify.sandbox import GLIBC_PARTS
 
 TESTS = Path(__file__).parent
 PROJECT = TESTS.parent
@@ -92,6 +93,9 @@ def build_image(rootfs):
     probe = compile_c(TESTS / "c/probe.c", rootfs.parent / "probe")
     containers.copy_program(probe, rootfs, "/usr/bin/probe")
     containers.copy_program(shutil.which("busybox"), rootfs, "/usr/bin/busybox")
+    (libc,) = rootfs.rglob("libc.so.6")
+    for name in GLIBC_PARTS:
+        shutil.copy(Path("/", libc.relative_to(rootfs)).with_name(name), libc.parent)
     ldconfig = shutil.which("ldconfig.real", path=SYSTEM_PATH) or shutil.which(
         "ldconfig", path=SYSTEM_PATH
     )

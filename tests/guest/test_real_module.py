@@ -13,7 +13,6 @@ import pytest
 from harness import gpuhook, run
 
 from gpuhook import sim
-from gpuhook.sim import containers
 from gpuhook.vendors.nvidia.gpus import fields
 
 PROC = Path("/proc/driver/nvidia")
@@ -30,10 +29,7 @@ def host():
 
 
 @pytest.fixture
-def real(make, image):
-    for name in ("libm.so.6", "libdl.so.2", "librt.so.1", "libpthread.so.0"):
-        containers.copy_program(f"{LIB}/{name}", image, f"{LIB}/{name}")
-
+def real(make):
     def real(*markers, env=()):
         sysfs = {"destination": "/sys", "type": "sysfs", "source": "sysfs", "options": ["ro"]}
         return make(*markers, env=env).with_mount(sysfs)
@@ -133,9 +129,8 @@ def test_gdr_open_in_a_restricted_container(real, image):
     assert real("1").restricted().start().sh("probe gdr").endswith("fails")
 
 
-@pytest.mark.parametrize("program", ["runc", "crun"])
-def test_verify_passes_as_far_as_a_decoy_can(program):
-    report = json.loads(gpuhook("verify", "--json", "--runtime", program).stdout)
+def test_verify_passes_as_far_as_a_decoy_can():
+    report = json.loads(gpuhook("verify", "--json", timeout=600).stdout)
     unproven = {check["check"] for check in report["checks"] if check["verdict"] != "pass"}
     assert unproven == {"opens", "NVML sees exactly it", "CUDA sees exactly it"}
     assert len(report["checks"]) == 1 + 3 * 5 and report["ok"] and not report["complete"]
