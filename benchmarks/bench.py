@@ -28,6 +28,7 @@ from harness import (
     TESTS,
     Container,
     Nvml,
+    apply_cdi,
     build_image,
     compile_c,
     gpuhook,
@@ -35,7 +36,7 @@ from harness import (
     put,
     run,
 )
-from peer import Peer, apply_cdi
+from peer import Peer
 
 from gpuhook import cgroup, linux, sim
 from gpuhook.installation import ENV

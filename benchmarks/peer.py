@@ -37,24 +37,3 @@ class Peer:
 
     def runtime(self):
         return str(self.folder / "nvidia-container-runtime")
-
-
-def apply_cdi(config, spec, name):
-    """What an engine does with a CDI device, before it calls the runtime."""
-    (device,) = [device for device in spec["devices"] if device["name"] == name]
-    for edits in (spec["containerEdits"], device["containerEdits"]):
-        config["process"]["env"] += edits.get("env", [])
-        for mount in edits.get("mounts", []):
-            paths = {"source": mount["hostPath"], "destination": mount["containerPath"]}
-            config["mounts"].append(paths | {"options": mount["options"]})
-        for node in edits.get("deviceNodes", []):
-            numbers = {"type": "c", "major": node["major"], "minor": node.get("minor", 0)}
-            config["linux"].setdefault("devices", []).append(
-                {"path": node["path"], "fileMode": 0o666} | numbers
-            )
-            config["linux"]["resources"]["devices"].append(
-                {"allow": True, "access": "rwm"} | numbers
-            )
-        for hook in edits.get("hooks", []):
-            entry = {key: value for key, value in hook.items() if key != "hookName"}
-            config["hooks"].setdefault(hook["hookName"], []).append(entry)

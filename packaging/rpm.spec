@@ -15,11 +15,9 @@ Version:        %{gpuhook_version}
 Release:        %{?gpuhook_release}%{!?gpuhook_release:1}%{?dist}
 Summary:        Gives containers exactly the GPUs they were allocated
 # gpuhook itself is MIT; the others are those of the bundled libraries.
-License:        MIT AND BSD-3-Clause AND Apache-2.0 AND GPL-3.0-or-later AND PSF-2.0
+License:        MIT AND BSD-3-Clause AND Apache-2.0 AND PSF-2.0
 Source0:        gpuhook-%{version}.tar.gz
 Source1:        gpuhook-dependencies.tar
-BuildRequires:  gcc
-BuildRequires:  libcap-devel
 BuildRequires:  %{interpreter}
 Recommends:     (crun or runc)
 
@@ -95,9 +93,9 @@ PYTHONPATH=%{buildroot}%{private} %{interpreter} -BS -c 'from gpuhook.cli import
 
 %post
 # An earlier removal may have turned the engines' links away from us.
-for name in gpuhook-hook gpuhook-runc; do
-    if [ -L %{_sysconfdir}/gpuhook/links/$name ]; then
-        ln -sfn %{_bindir}/$name %{_sysconfdir}/gpuhook/links/$name
+for link in %{_sysconfdir}/gpuhook/links/gpuhook-* %{_sysconfdir}/gpuhook/links/*/gpuhook-runc; do
+    if [ -L "$link" ]; then
+        ln -sfn "%{_bindir}/${link##*/}" "$link"
     fi
 done
 systemctl try-restart gpuhook-watch.service >/dev/null 2>&1 || :

@@ -30,13 +30,12 @@ need_packages() {
 
 # Sets PYTHON to the system's interpreter, or RHEL 9's newer one.
 need_python() {
-    need_packages "python3 python3-dev python3-venv gcc libc6-dev libcap-dev" \
-        "python3 python3-devel gcc libcap-devel"
+    need_packages "python3 python3-venv" python3
     if [ -z "${PYTHON:-}" ]; then
         PYTHON=/usr/bin/python3
         if ! $PYTHON -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
-            need_packages "python3.11 python3.11-dev python3.11-venv" "python3.12 python3.12-devel"
-            PYTHON=$(ls /usr/bin/python3.1[1-3] | tail -n 1)
+            need_packages "python3.11 python3.11-venv" python3.12
+            PYTHON=$(ls /usr/bin/python3.1[1-5] | tail -n 1)
         fi
     fi
     if [ ! -x .tools/bin/uv ]; then

@@ -6,7 +6,9 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
+import cri
 import pytest
+import real_files
 from harness import MINORS, run
 from hypothesis import HealthCheck, settings
 
@@ -95,3 +97,40 @@ def plan_for(paper):
         return planner.build(bundle, policy.decide(bundle, request.read(bundle), host), host)
 
     return plan_for
+
+
+@pytest.fixture(scope="session")
+def archive(image, scratch):
+    return cri.write_archive(image, scratch / "image.tar")
+
+
+@pytest.fixture
+def engine_files(host):
+    """Empty folders in place of those that engines and `setup` write to."""
+    with ExitStack() as stack:
+        for name in (
+            "containerd",
+            "containers",
+            "crio",
+            "docker",
+            "cdi",
+            "cni",
+            "systemd",
+            "default",
+        ):
+            os.makedirs(f"/etc/{name}", exist_ok=True)  # in this namespace's copy of /etc
+            stack.enter_context(namespace.mounted("tmpfs", f"/etc/{name}", "tmpfs"))
+        for folder in ("/var/lib", "/opt/containerd", "/usr/local/sbin"):
+            if os.path.isdir(folder):
+                stack.enter_context(namespace.mounted("tmpfs", folder, "tmpfs", "mode=755"))
+        yield
+
+
+@pytest.fixture
+def newer(host):
+    """The folder with Debian 13's Docker and Debian testing's containerd 2."""
+    folder = real_files.need("engines")
+    for program in ("bin/containerd", "sbin/dockerd"):
+        if run(folder / "usr" / program, "--version", check=False).returncode:
+            pytest.skip(f"Debian's newer {program} does not run on this machine")
+    return folder / "usr"

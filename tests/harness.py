@@ -361,3 +361,40 @@ def deny_major(major):
     load_major, allow, skip_unless = (0x61, 0x12, 4, 0), (0xB7, 0, 0, 1), (0x55, 2, 1, major)
     deny, end = (0xB7, 0, 0, 0), (0x95, 0, 0, 0)
     return b"".join(struct.pack("<BBhi", *op) for op in (load_major, allow, skip_unless, deny, end))
+
+
+def apply_cdi(config, spec, name):
+    """What an engine does with a CDI device, before it calls the runtime."""
+    (device,) = [device for device in spec["devices"] if device["name"] == name]
+    for edits in (spec["containerEdits"], device["containerEdits"]):
+        config["process"]["env"] += edits.get("env", [])
+        for mount in edits.get("mounts", []):
+            paths = {"source": mount["hostPath"], "destination": mount["containerPath"]}
+            config["mounts"].append(paths | {"options": mount["options"]})
+        for node in edits.get("deviceNodes", []):
+            numbers = {"type": "c", "major": node["major"], "minor": node.get("minor", 0)}
+            config["linux"].setdefault("devices", []).append(
+                {"path": node["path"], "fileMode": 0o666} | numbers
+            )
+            config["linux"]["resources"]["devices"].append(
+                {"allow": True, "access": "rwm"} | numbers
+            )
+        for hook in edits.get("hooks", []):
+            entry = {key: value for key, value in hook.items() if key != "hookName"}
+            config["hooks"].setdefault(hook["hookName"], []).append(entry)
+
+
+def assert_rules_outlast_a_new_root(container):
+    """Its only process moves to mounts of its own, without /dev. It has 195:2 and 399:7."""
+    paths = [container.node(*pair) for pair in ((195, 2), (399, 7), (195, 0))]
+    container.start().shell.stdin.write("exec unshare -m sh\n")
+    container.shell.stdin.flush()
+    time.sleep(0.5)
+    container.sh("true")
+    container.shell.stdin.write(f"umount -l /dev; sleep 1; probe open {' '.join(paths)}\n")
+    container.shell.stdin.flush()
+    assert verdicts("".join(container.shell.stdout.readline() for _ in paths)) == [
+        True,
+        True,
+        False,
+    ]

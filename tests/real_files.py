@@ -1,4 +1,4 @@
-"""NVIDIA's real files, fetched from packages once and kept outside the project.
+"""NVIDIA's real files, and newer engines, fetched from packages once and kept outside the project.
 
 Run as a program, this fetches all that the tests on this machine use.
 """
@@ -13,7 +13,7 @@ from pathlib import Path
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser() / "gpuhook"
 RECIPE = Path(__file__).with_name("build-real-files")
-PARTS = ("debian-12", "debian-13", "image", "compat-575", "compat-590", "compat-595")
+PARTS = ("debian-12", "debian-13", "image", "engines", "compat-575", "compat-590", "compat-595")
 
 
 def built(name, recipes, build):
@@ -37,7 +37,7 @@ def lack(name):
     """Why this machine cannot have that part, if so."""
     tool = "micromamba" if name.startswith("compat") else "mmdebstrap"
     if os.uname().machine != "x86_64" or not shutil.which(tool):
-        return f"NVIDIA's real files are fetched with {tool}, on x86-64"
+        return f"real drivers and engines are fetched with {tool}, on x86-64"
     return ""
 
 
@@ -46,6 +46,13 @@ def part(name):
         subprocess.run(["unshare", "--mount", RECIPE, name, folder / "root"], check=True)
 
     return built(name, [RECIPE], build) / "root"
+
+
+def need(name):
+    """For tests, which skip without it."""
+    import pytest
+
+    return pytest.skip(reason) if (reason := lack(name)) else part(name)
 
 
 if __name__ == "__main__":

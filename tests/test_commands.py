@@ -51,12 +51,8 @@ def test_inspect_explains_a_request_without_a_gpu_and_changes_nothing(bare_host)
 def test_inspect_without_root_decides_as_the_hook_would():
     result = as_nobody("inspect", TESTS / "bundles/podman-env-only", "--simulate")
     assert result.returncode == 0 and "starts with no GPUs" in result.stdout
-    assert (
-        "1 GPU"
-        in as_nobody(
-            "inspect", TESTS / "bundles/podman-env-only", "--simulate", "--rootless"
-        ).stdout
-    )
+    rootless = as_nobody("inspect", TESTS / "bundles/podman-env-only", "--simulate", "--rootless")
+    assert "starts with no GPUs" in rootless.stdout
 
 
 def test_text_from_a_bundle_stays_text(tmp_path):
@@ -173,6 +169,7 @@ def test_status_sees_a_loss_and_repair_mends_it(make):
     assert report["shared"] == {sim.uuid(0): [first.id, second.id]}
     second.call("resume", second.id)
 
+    mounts = first.sh("cat /proc/self/mountinfo")
     revoke(first)
     assert first.minors() == []
     result = gpuhook("status", check=False)
@@ -181,6 +178,7 @@ def test_status_sees_a_loss_and_repair_mends_it(make):
     assert "Restored" in gpuhook("repair").stdout and log()[-1]["event"] == "repaired"
     assert first.minors() == [2] and second.minors() == [2, 3]
     assert "LOST" not in gpuhook("status").stdout
+    assert first.sh("cat /proc/self/mountinfo") == mounts
 
 
 @both_cgroups

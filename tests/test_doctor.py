@@ -121,6 +121,31 @@ def test_nvidias_hook_runtime_and_spec(doctor):
 
 
 @pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        ("/etc/containerd/config.toml", f'\n[{RUNC_TABLE[:-4]}gpu.options]\nBinaryName = "%s"'),
+        ("/etc/crio/crio.conf", '\n[crio.runtime.runtimes.gpu]\nruntime_path = "%s"'),
+        ("/etc/containers/containers.conf", '\n[engine.runtimes]\ngpu = ["/nowhere", "%s"]'),
+        ("/etc/docker/daemon.json", ', "runtimes": {"gpu": {"path": "%s"}}}'),
+    ],
+)
+def test_nvidias_runtime_beside_the_default(doctor, path, text):
+    program("nvidia-container-runtime.cdi", "")
+    os.symlink("nvidia-container-runtime.cdi", "/usr/local/sbin/innocent")
+    Path(path).write_text(Path(path).read_text().rstrip("}") + text % "/usr/local/sbin/innocent")
+    assert "'s runtime gpu runs" in doctor()
+
+
+def test_every_kind_of_cdi_spec_in_every_folder(doctor):
+    put(ROOT, "/run/cdi/a.yaml", "# kind: x\n'kind': management.nvidia.com/gpu")
+    put(ROOT, "/run/odd/b.json", '{"kind": "a.b/c", "devices": [{"path": "/dev/nvidia0"}]}')
+    put(ROOT, "/run/cdi/c.yaml", "kind: other.com/fpga # not kind: nvidia.com/gpu")
+    put(ROOT, "/etc/crio/crio.conf.d/1", '[crio.runtime]\ncdi_spec_dirs = ["/run/odd"]')
+    found = doctor()
+    assert "a.yaml hands out" in found and "b.json hands out" in found and "c.yaml" not in found
+
+
+@pytest.mark.parametrize(
     ("name", "version", "remedy"),
     [
         ("runc", "1.0.0-rc93", "1.0.0-rc94"),

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from harness import gpuhook
+from harness import gpuhook, log
 
 from gpuhook.errors import Refusal
 from gpuhook.request import marker
@@ -141,3 +141,19 @@ def test_an_engines_node_becomes_usable_and_gains_no_other(make, host):
         False,
         False,
     ]
+
+
+def test_one_vendors_node_from_the_engine_does_not_cancel_anothers_request(make, host):
+    add_amd(host)
+    add_intel(host)
+    env = ["AMD_VISIBLE_DEVICES=0"]
+    for minor in (150, 199):  # Intel's, and one of no vendor that we know
+        make(env=env).with_device(f"/dev/dri/renderD{minor}", 226, minor).start()
+        assert "AMD_VISIBLE_DEVICES" in str(log()[-1]) and "not privileged" in str(log()[-1])
+    host.write("/etc/gpuhook/config.toml", 'trust_env = "always"')
+    container = make(env=env).with_device("/dev/dri/renderD150", 226, 150).start()
+    assert container.opens((226, 140), (226, 150), (226, 141)) == [True, True, False]
+
+
+def test_a_partition_has_an_id_that_is_no_number_of_the_kernels(by_env):
+    assert renders(by_env("AMD_VISIBLE_DEVICES=0000:c1:00.0/1")) == [142]

@@ -45,10 +45,8 @@ def one_line(result):
         ("{", "cannot read the container's state"),
         ("[" * 100000, "cannot read the container's state"),
         ("[]", "names no bundle"),
-        ('{"bundle": "/no\\u001b[2Jwhere\\n"}', "No such file"),
-        ('{"bundle": "a\\u0000b"}', "null"),
     ],
-    ids=range(6),
+    ids=range(4),
 )
 def test_bad_state(host, state, cause):
     assert cause in one_line(call_hook(state))
@@ -67,8 +65,14 @@ def test_bad_state(host, state, cause):
 )
 def test_bad_config(host, tmp_path, text, cause):
     put(tmp_path, "config.json", text)
-    assert cause in one_line(call_hook({"bundle": str(tmp_path)}))
+    assert call_hook({"bundle": str(tmp_path)}).returncode == 0 and cause in log()[-1]["reason"]
     assert cause in one_line(gpuhook("inspect", tmp_path, check=False))
+
+
+@pytest.mark.parametrize("path", ["/no\x1b[2Jwhere\n", "a\0b", 5])
+def test_a_bundle_that_is_nowhere_is_logged_as_text(host, path):
+    assert call_hook({"bundle": path, "pid": None}, cwd="/run").returncode == 0
+    assert log()[-1]["event"] == "skipped" and log()[-1]["reason"].isprintable()
 
 
 def test_a_bad_pid_or_stage_matters_only_with_a_request(make):
@@ -173,7 +177,7 @@ def with_traced_hook(container, *options):
 STEPS = (
     "renameat,rename,renameat2:1 rename,renameat,renameat2:2 capset:1 open_tree:1 "
     "setns:1 mknodat:2 fsmount:1 move_mount:1 move_mount:5 mount_setattr:1 "
-    "symlinkat:12 setns:2 bpf:1 bpf:7 bpf:8 bpf:9 setns:4"
+    "symlinkat:12 linkat:1 setns:2 bpf:1 bpf:5 bpf:6 bpf:7"
 )
 
 
@@ -185,13 +189,18 @@ def test_a_hook_that_dies_at_any_step_leaves_the_next_start_clean(make, fault):
     for step in STEPS.split():
         calls, when = step.split(":")
         calls = ",".join(f"?{call}" for call in calls.split(","))
-        container.config = json.loads(clean)
+        container.config, logged = json.loads(clean), len(log())
         try:
             assert is_whole(
                 with_traced_hook(container, "-e", f"inject={calls}:{fault}:when={when}").start()
             ), step
-        except Refused:
+        except Refused as error:
             refused += 1
+            if "ENOMEM" in fault:  # in one line that names the cause, and in the log
+                assert "Traceback" not in str(error) and len(log()) > logged, step
+                assert "Cannot allocate memory" in log()[-1]["reason"], step
+            else:
+                assert "signal: killed" in str(error), step
         container.delete()
         container.config = json.loads(clean)
         assert is_whole(container.start()), step

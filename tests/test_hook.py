@@ -7,16 +7,20 @@ import sys
 
 import pytest
 from harness import (
+    ALLOW_ALL,
     DRIVER,
     HOOK,
     TESTS,
+    assert_rules_outlast_a_new_root,
     deny_major,
     hook_entry,
     log,
     run,
 )
 
-from gpuhook import sim
+from gpuhook import journal, sim
+from gpuhook.host import Host
+from gpuhook.request import marker
 from gpuhook.sim import namespace
 
 everywhere = pytest.mark.parametrize(
@@ -82,14 +86,14 @@ def usable_by_anyone(scratch):
 def test_a_rootless_runtime_binds_the_hosts_nodes(make, host, usable_by_anyone):
     def rootless(gpu="0"):
         user = ["setpriv", "--reuid=4242", "--regid=4242", "--clear-groups"]
-        env = [f"NVIDIA_VISIBLE_DEVICES={gpu}", "NVIDIA_GDRCOPY=enabled"]
+        env = ["NVIDIA_GDRCOPY=enabled"]
         env.append("NVIDIA_DRIVER_CAPABILITIES=compute" + ",display" * (gpu != "0"))
         container = make(env=env, runtime=[*user, "runc", "--root=/run/user/4242/runc"])
         mapping = [{"containerID": 0, "hostID": 4242, "size": 1}]
         linux = container.in_user_namespace().owned_by(4242).config["linux"]
         linux |= {"uidMappings": mapping, "gidMappings": mapping}
         del linux["cgroupsPath"], linux["resources"]
-        return container
+        return container.with_mount(marker(gpu))
 
     run("install", "-d", "-o", "4242", "-g", "4242", "-m", "700", "/run/user/4242")
     host.write("/etc/gpuhook/config.toml", f'device_root = "{DRIVER}"')
@@ -116,6 +120,28 @@ def test_a_rootless_runtime_binds_the_hosts_nodes(make, host, usable_by_anyone):
         rootless().start()
 
 
+@pytest.mark.parametrize(
+    ("traits", "granted"),
+    [("", False), ("admin", False), ("admin unmasked", False), ("admin unmasked open", True)]
+    + [("admin no-rules", False), ("admin unmasked no-rules", True)],
+)
+def test_an_engine_in_a_user_namespace_trusts_only_its_privileged(make, host, traits, granted):
+    make("0").start()  # makes the host's nodes, which such an engine cannot
+    container = make(
+        env=["NVIDIA_VISIBLE_DEVICES=all"],
+        runtime=["unshare", "-Urm", "runc", "--root=/run/nested"],
+    )
+    linux = container.with_capabilities(*["SYS_ADMIN"] * ("admin" in traits)).config["linux"]
+    del linux["cgroupsPath"]
+    if "unmasked" in traits:
+        linux["maskedPaths"] = []
+    if "open" in traits or "no-rules" in traits:
+        linux["resources"]["devices"] = ALLOW_ALL * ("open" in traits)
+    container.config["process"]["args"] = ["sh", "-c", "ls /dev"]
+    listing = container.write_config().call("run", "-b", container.bundle, container.id).stdout
+    assert ("nvidia2" in listing) == granted
+
+
 def after_another_hook(container, code):
     """`code` runs first, with `bpf` and the descriptor `group` of the container's cgroup."""
     opening = "import os; from gpuhook.linux import bpf; "
@@ -134,7 +160,7 @@ def test_another_hooks_denials_are_kept(make):
 def test_a_cgroup_without_a_filter_gets_none(make):
     detach = "[bpf.prog_detach(group, bpf.prog_get_fd_by_id(n)) for n in bpf.prog_query(group)]"
     container = after_another_hook(make("0"), detach).start()
-    assert container.minors(4) == [0, 1, 2, 3] and not container.exists("/dev/.gpuhook")
+    assert container.minors(4) == [0, 1, 2, 3]
 
 
 def test_a_runtime_that_does_not_pivot(make):
@@ -304,6 +330,21 @@ def test_the_log_is_bounded(make, host):
     assert len(log()) == 1 and host.path("/var/log/gpuhook.log.1").exists()
 
 
+def test_two_writers_that_rotate_the_log_at_once_keep_the_previous_file(host, monkeypatch):
+    host.write("/var/log/gpuhook.log", "x" * (8 << 20))
+    rename = journal.posix.rename
+
+    def after_the_other(*paths):
+        monkeypatch.undo()
+        for line in (b"other", b"later"):
+            journal.append(Host.current(), line)
+        rename(*paths)
+
+    monkeypatch.setattr(journal.posix, "rename", after_the_other)
+    journal.append(Host.current(), b"first")
+    assert host.path("/var/log/gpuhook.log.1").stat().st_size > 8 << 20
+
+
 def test_without_a_driver_only_real_requests_fail(make, host):
     host.remove("/proc/driver/nvidia")
     assert "driver is not loaded" in make("0").refusal()
@@ -327,13 +368,13 @@ def test_driver_files_are_read_only_even_for_root(make):
     container = make("0").with_capabilities("DAC_OVERRIDE", "FOWNER").start()
     for path in ("lib/libcuda.so.1", "bin/nvidia-smi", "new"):
         assert "Read-only" in container.sh(f"touch /usr/lib/gpuhook/{path}", check=False)
-    assert container.sh("ls -A /dev/.gpuhook") == ""
 
 
-def test_unmounting_the_pin_loses_no_gpu_and_gains_none(make):
-    container = make("0").with_capabilities("SYS_ADMIN").start()
-    container.sh("umount /dev/.gpuhook && umount /dev/.gpuhook && sleep 0.3")
-    assert container.opens((195, 2), "/dev/null", (195, 0)) == [True, True, False]
+def test_nothing_that_a_container_does_to_its_mounts_changes_its_devices(make):
+    container = (
+        make("0").with_device("/dev/other", 399, 7).with_capabilities("SETFCAP", "SYS_ADMIN")
+    )
+    assert_rules_outlast_a_new_root(container)
 
 
 @pytest.mark.parametrize("runtime", ["runc-v1", "runc-v2"], indirect=True)

@@ -176,10 +176,12 @@ def test_paths_that_are_swapped_while_the_hook_runs(make, outside, kind):
         plant(Path(f"{target}.other"), kind, outside, target.is_file())
     with subprocess.Popen([sys.executable, "-c", SWAPPER, *targets]) as swapper:
         try:
-            for _ in range(15):
-                create_and_check(container, outside, before)
+            statuses = [create_and_check(container, outside, before) for _ in range(15)]
+            while 0 not in statuses and len(statuses) < 100:
+                statuses.append(create_and_check(container, outside, before))
         finally:
             swapper.kill()
+    assert 0 in statuses
     assert SECRET.encode() not in b"".join(
         p.read_bytes()
         for p in (container.bundle / "plain/etc").glob("ld.so.c*")
@@ -200,7 +202,7 @@ def test_the_containers_env_and_files_do_not_reach_the_hook(make, host, stage):
     ]
     container = make("0", env=env, stage=stage)
     for folder in (container.rootfs, container.bundle):
-        for name in ("os.py", "prctl.py", "sitecustomize.py", "gpuhook/__init__.py"):
+        for name in ("os.py", "_ctypes.py", "sitecustomize.py", "gpuhook/__init__.py"):
             put(folder, name, f"open('{witness}', 'w')")
     container.config["process"]["args"] = ["/bin/env", "-i", "/bin/sh"]
     assert container.start().minors() == [2]
@@ -213,8 +215,8 @@ def test_the_hook_holds_few_capabilities_before_it_touches_the_image(make):
     make("0").start()  # the host has its own nodes from here on
     container = make("0")
     entry = container.config["hooks"]["createRuntime"][0]
-    # Hold the hook at its first change to the container, and read its state from outside.
-    delay = ["strace", "-D", "-o", "/dev/null", "-e", "inject=mknodat:delay_enter=1000000:when=1"]
+    # Hold the hook as it first opens the image, and read its state from outside.
+    delay = ["strace", "-D", "-o", "/dev/null", "-e", "inject=openat2:delay_enter=1000000:when=1"]
     entry |= {"path": shutil.which("strace"), "args": delay + entry["args"]}
     container.write_config()
     create = [*container.runtime, "create", "--bundle", container.bundle, container.id]

@@ -3,10 +3,10 @@
 import pytest
 from harness import SHIM, hook_entry, run
 
-NO_GPU = {"_stat", "_json"}
+NO_GPU = {"_json"}
 GPU = NO_GPU | {"os", "stat", "posixpath", "genericpath", "_collections_abc"}
-GPU |= {"errno", "_struct", "_ctypes", "prctl", "_prctl"}
-FIRST = {"gpuhook", "gpuhook.errors", "gpuhook.fastjson"}
+GPU |= {"errno", "_struct", "_ctypes", "_stat"}
+FIRST = {"gpuhook", "gpuhook.errors", "gpuhook.fastjson", "gpuhook.cpython"}
 
 
 def imported(text):

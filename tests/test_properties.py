@@ -67,7 +67,7 @@ def config_of(pod, markers):
     return config
 
 
-def test_a_pod_never_gains_a_gpu_and_rules_equal_nodes(paper, plan_for):
+def test_a_pod_never_gains_a_gpu_and_gets_its_own(paper, plan_for):
     add_amd(paper)
     add_intel(paper)
     paper.add_mig_device(1, 1)
@@ -83,18 +83,24 @@ def test_a_pod_never_gains_a_gpu_and_rules_equal_nodes(paper, plan_for):
         (gdrdrv, 0),
     }
 
+    served = []
+
     @settings(max_examples=400)
     @given(pods)
     def check(pod):
         assert not plan_for(config=config_of(pod, [])).nodes
         try:
             plan = plan_for(config=config_of(pod, ["0"]))
-        except Refusal:
+        except Refusal as error:  # only for the pod's own mistake
+            (name,) = [n for n in ("NVIDIA_DRIVER_CAPABILITIES", "CUDA_VERSION") if n in str(error)]
+            assert any(entry.startswith(name) for entry in pod["env"])
             return
-        assert (195, 2) in plan.nodes.values() and set(plan.nodes.values()) <= of_gpu_0
-        assert sorted((r["major"], r["minor"]) for r in plan.rules()) == sorted(plan.nodes.values())
+        ruled = {(rule["major"], rule["minor"]) for rule in plan.rules()}
+        assert {(195, 2), (195, 255)} <= ruled <= of_gpu_0
+        served.append(pod)
 
     check()
+    assert len(served) > 250
 
 
 anything = st.recursive(
@@ -128,7 +134,8 @@ def test_the_shim_changes_nothing_else(paper):
             changed = edit.edit_config(
                 bundle, "id", Host(Store("/nowhere", False), prefix=str(paper.root))
             )
-        except Refusal:
+        except Refusal as error:
+            assert asks and "NVIDIA_DRIVER_CAPABILITIES" in str(error)
             return
         after = json.loads(fastjson.dumps(bundle.config))
         assert changed == asks == bool(after["hooks"].pop("createRuntime", None))

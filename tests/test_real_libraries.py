@@ -8,8 +8,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-import real_files
 from harness import DRIVER, gpuhook, notes, put, run, volume
+from real_files import need
 
 from gpuhook.sim import namespace
 from gpuhook.sim.library import shared_object
@@ -20,12 +20,6 @@ BRANCHES = {470: "debian-12", 535: "debian-12", 550: "debian-13"}
 CUDA = {470: 11040, 535: 12020, 550: 12040, 575: 12090, 590: 13010, 595: 13020}
 
 
-def part(name):
-    if reason := real_files.lack(name):
-        pytest.skip(reason)
-    return real_files.part(name)
-
-
 @pytest.fixture
 def install(host):
     """Puts a real driver in the simulated one's place, and returns its version."""
@@ -33,7 +27,7 @@ def install(host):
 
         def install(branch):
             stack.close()
-            root = part(BRANCHES[branch])
+            root = need(BRANCHES[branch])
             for name in ("upper", "work"):
                 shutil.rmtree(host.path(name), ignore_errors=True)
                 host.path(name).mkdir()
@@ -49,7 +43,7 @@ def install(host):
 @pytest.fixture
 def debian(make, image):
     def debian(*markers, env=()):
-        container = make(*markers, env=env, image=part("image"))
+        container = make(*markers, env=env, image=need("image"))
         shutil.copy(image / "usr/bin/probe", container.rootfs / "usr/bin")
         (container.rootfs / "probe").mkdir()
         return container.with_capabilities("CHOWN", "DAC_OVERRIDE", "FOWNER")
@@ -59,7 +53,7 @@ def debian(make, image):
 
 def with_compat(container, branch):
     folder = container.rootfs / "usr/local/cuda-x/compat"
-    shutil.copytree(part(f"compat-{branch}") / "cuda-compat", folder, symlinks=True)
+    shutil.copytree(need(f"compat-{branch}") / "cuda-compat", folder, symlinks=True)
     (container.rootfs / "usr/local/cuda").symlink_to("/usr/local/cuda-x")
     return container
 
@@ -185,7 +179,7 @@ def test_a_libcuda_mounted_by_hand_gets_the_rest_of_the_driver(install, debian):
         assert container.dlopen(name) != "missing"
     names = ("libcuda.so", "libcuda.so.1", f"{LIB}/libcuda.so.1")
     assert cuda(container, *names) == [CUDA[550]] * 3 + [1]
-    mount["source"] = str((part("compat-575") / "cuda-compat/libcuda.so.1").resolve())
+    mount["source"] = str((need("compat-575") / "cuda-compat/libcuda.so.1").resolve())
     assert cuda(container.restart("0"), *names) == [CUDA[575]] * 3 + [1]
 
 

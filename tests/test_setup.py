@@ -107,9 +107,7 @@ def test_containerd_itself_reads_the_result(setup, tmp_path, case):
     assert ("# keep me" in files["/etc/containerd/config.toml"]) == bool(CASES[case][1])
     if "crun" in case:
         assert (tmp_path / runc["options"]["BinaryName"][1:]).resolve().name == "gpuhook-runc"
-        assert tomllib.loads(files["/etc/gpuhook/conf.d/10-runtime.toml"]) == {
-            "runtime": "/usr/bin/crun"
-        }
+        assert "crun version" in run(tmp_path / runc["options"]["BinaryName"][1:], "-V").stdout
     else:
         spec = json.loads(files[runc["base_runtime_spec"]])
         assert len(spec["hooks"]["createRuntime"]) == 1 and "rlimits" not in spec["process"]
@@ -137,6 +135,48 @@ def test_undo_keeps_edits_made_since(setup, tmp_path):
         "runtimes": {"x": {"path": "y"}},
         "debug": True,
     }
+
+
+def test_undo_keeps_hooks_that_others_added(setup, tmp_path):
+    put(
+        tmp_path,
+        "/etc/containerd/config.toml",
+        f'version = 2\n[{CRI}]\nbase_runtime_spec = "/b.json"',
+    )
+    spec = put(tmp_path, "/b.json", '{"ociVersion": "1"}')
+    for engine in ("containerd runc", "podman"):
+        setup(engine)
+    hooks = json.loads(spec.read_text())["hooks"]["createRuntime"]
+    spec.write_text(json.dumps({"hooks": {"createRuntime": [*hooks, {"path": "/theirs"}]}}))
+    put(tmp_path, "/etc/containers/oci/hooks.d/theirs.json", "{}")
+    for engine in ("containerd runc", "podman"):
+        setup(engine, "--undo")
+    assert json.loads(spec.read_text()) == {"hooks": {"createRuntime": [{"path": "/theirs"}]}}
+    assert "oci/hooks.d" in contents(tmp_path)["/etc/containers/containers.conf.d/zz-gpuhook.conf"]
+    assert "/etc/containers/oci/hooks.d/nvidia-gpu.json" not in contents(tmp_path)
+
+
+@pytest.mark.parametrize("link", ["etc", "etc/docker", "etc/docker/daemon.json"])
+def test_a_link_below_the_root_leads_where_it_would_on_that_host(tmp_path, link):
+    outside, root = tmp_path / "outside", tmp_path / "root"
+    host_file = put(outside, "etc/docker/daemon.json", "{}")
+    (root / link).parent.mkdir(parents=True)
+    (root / link).symlink_to(outside / link)
+    gpuhook("setup", "docker", "--root", root)
+    assert contents(outside) == {"/etc/docker/daemon.json": "{}"}
+    assert "gpuhook" in (root / str(host_file)[1:]).read_text()
+
+
+def test_what_it_writes_suits_every_user_whatever_the_callers_environment(setup, tmp_path):
+    setup("podman", umask=0o077, env={"PYTHONPATH": "/home/me/site-packages"})
+    assert {path.stat().st_mode & 0o777 for path in tmp_path.rglob("*")} == {0o644, 0o755}
+    assert "/home/me" not in str(contents(tmp_path))
+
+
+def test_a_drop_in_that_sorts_after_ours_does_not_undo_it(setup, tmp_path):
+    put(tmp_path, "/etc/crio/crio.conf.d/zzz.conf", '[crio.runtime]\nhooks_dir = ["/run/hooks"]')
+    setup("crio")
+    assert "oci/hooks.d" in max((tmp_path / "etc/crio/crio.conf.d").iterdir()).read_text()
 
 
 def test_settings_that_do_not_parse_are_left_alone(setup, tmp_path):

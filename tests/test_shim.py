@@ -7,9 +7,10 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
-from harness import SHIM, USER_MAP, hook_entry, log, run
+from harness import SHIM, USER_MAP, gpuhook, hook_entry, log, put, run
 
 from gpuhook import runtime_args
 from gpuhook.sim import containers
@@ -210,3 +211,59 @@ def test_broken_settings_do_not_change_the_runtime(recorder, host, mistake):
     run(SHIM, "list", check=False)
     host.write("/etc/gpuhook/config.toml", f'runtime = "/run/recorder"\n{mistake}')
     assert run(SHIM, "list", check=False).returncode == 42
+
+
+crun = pytest.mark.parametrize("runtime", ["crun-v1"], indirect=True)
+DENY_ALL = {"devices": [{"allow": False, "access": "rwm"}]}
+
+
+@crun
+@pytest.mark.parametrize("stage", [None, "createRuntime"], ids=["shim", "hook"])
+@pytest.mark.parametrize("trouble", ["true", "rm -r /run/gpuhook", "echo {} >config.json"])
+def test_an_update_keeps_the_grant_whatever_became_of_the_files(make, shimmed, stage, trouble):
+    container = (make("0") if stage else shimmed("0")).start().write_config()  # as podman does
+    run("sh", "-c", trouble, cwd=container.bundle)
+    container.runtime = [SHIM]
+    container.update(DENY_ALL)
+    assert container.minors() == [2]
+
+
+@crun
+def test_an_update_that_would_revoke_for_want_of_state_is_refused(shimmed, host):
+    script = '#!/bin/sh\ntest "$1" != state && exec crun --root=/run/odd "$@"'
+    host.write(
+        "/etc/gpuhook/conf.d/runtime.toml", f'runtime = "{host.write("/run/w", script, 0o755)}"'
+    )
+    shimmed().start().update(DENY_ALL)
+    container = shimmed("0").start()
+    with pytest.raises(AssertionError, match="would revoke the GPUs"):
+        container.update(DENY_ALL)
+    assert container.minors() == [2] and log()[-1]["event"] == "refused"
+
+
+@crun
+@pytest.mark.parametrize("root", [[], ["--root", "/run/shared-by-both"]])
+@pytest.mark.parametrize("setting", ["", "runc", "crun"])
+def test_it_reaches_the_runtime_that_owns_the_container(make, host, root, setting):
+    host.write("/etc/gpuhook/config.toml", f'runtime = "{setting}"')
+    for owner in ("runc", "crun"):
+        container = make(runtime=[owner, *root]).start()
+        container.runtime = [SHIM, *root]
+        assert container.state()["status"] == "running"
+        assert container.call("exec", "--cwd", "/", container.id, "echo", "x").stdout == "x\n"
+        container.call("delete", "--force", container.id)
+        assert run(owner, *root, "state", container.id, check=False).returncode
+
+
+def test_two_engines_keep_their_own_runtimes_also_after_undo(engine_files):
+    table = '[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc.options]'
+    main = put(
+        Path("/"), "/etc/containerd/config.toml", f'version = 2\n{table}\nBinaryName = "crun"'
+    )
+    for engine in ("containerd", "docker"):
+        gpuhook("setup", engine)
+    texts = (main.read_text(), Path("/etc/docker/daemon.json").read_text())
+    shims = [re.search(r'/etc/gpuhook/[^"]*', text)[0] for text in texts]
+    for _ in range(2):
+        assert [run(shim, "--version").stdout[:4] for shim in shims] == ["crun", "runc"]
+        gpuhook("setup", "containerd", "--undo")

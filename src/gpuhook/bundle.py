@@ -7,14 +7,8 @@ from .errors import Refusal, quoted
 from .fastjson import Json
 
 MAX_BYTES = 32 << 20
+SHRINK = "shrink the container's spec"
 OUR_RULE = "gpuhook"  # the key that tags the device rules written by the shim
-
-
-class OverLimit(Refusal):
-    """config.json is too large or too deep to parse."""
-
-    def __init__(self, path: str, fault: str) -> None:
-        super().__init__(f"{path} {fault}", "shrink the container's spec")
 
 
 class Bundle:
@@ -77,6 +71,33 @@ class Bundle:
             and Allowed(self.engine_rules()).everything
         )
 
+    def is_privileged_without_rules(self) -> bool:
+        """The same, as a rootless engine says it: that has no device cgroup to open."""
+        if not self.is_sys_admin() or self.get(list, "linux", "maskedPaths"):
+            return False
+        rules = self.engine_rules()
+        if rules and not Allowed(rules).everything:
+            return False
+        # A pod can have all of the above in a user namespace of its own, but not the host's nodes.
+        sources = (str(mount.get("source")) for mount in self.mounts)
+        has_gpus = any(source.startswith(("/dev/nvidia", "/dev/dri/")) for source in sources)
+        return has_gpus or not self.has_namespace("user")
+
+    def granted_nodes(self, way: str) -> dict[str, tuple[int, int]]:
+        """The character nodes that the engine lets the container use in that way, by path."""
+        # A privileged container has every node of the host, which says nothing of what it wants.
+        if not self.devices or self.is_privileged():
+            return {}
+        allowed = Allowed(self.engine_rules(), way)
+        return {
+            str(device.get("path") or number): (major, minor)
+            for number, device in enumerate(self.devices)
+            if device.get("type") in ("c", "u")
+            and isinstance(major := device.get("major"), int)
+            and isinstance(minor := device.get("minor") or 0, int)
+            and (major, minor) in allowed
+        }
+
     def rules(self) -> list[Json]:
         return self.items(dict, "linux", "resources", "devices")
 
@@ -101,26 +122,14 @@ def load(path: str) -> Bundle:
         with open(posix.open(path, posix.O_RDONLY | posix.O_NONBLOCK), "rb") as file:
             size = posix.fstat(file.fileno()).st_size
             if size > MAX_BYTES:
-                raise OverLimit(path, f"is larger than {MAX_BYTES >> 20} MiB")
+                raise Refusal(f"{path} is larger than {MAX_BYTES >> 20} MiB", SHRINK)
             return Bundle(path, fastjson.loads(file.read(size or MAX_BYTES) or b""))
     except OSError as error:
         raise Refusal(f"cannot read {path}: {error.strerror}", "check the bundle's path") from error
     except RecursionError:
-        raise OverLimit(path, "is nested more than 500 levels deep") from None
+        raise Refusal(f"{path} is nested more than 500 levels deep", SHRINK) from None
     except ValueError as error:
         raise Refusal(f"{path} is not valid JSON: {error}", "correct the file") from None
-
-
-def load_if_it_matters(path: str) -> Bundle | None:
-    """None for a bundle beyond our limits that can be granted nothing: it must still start."""
-    try:
-        return load(path)
-    except OverLimit:
-        from . import unreadable
-
-        if unreadable.may_be_granted(path):
-            raise
-        return None
 
 
 def clean(path: Json) -> str:

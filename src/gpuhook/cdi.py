@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from . import files, inventory, policy, request, start
@@ -50,13 +51,12 @@ def _spec(vendor: str, items: list[inventory.Item], host: Host) -> Json:
             "mounts": [marker | {"containerPath": mount["destination"]} for mount in mounts],
         }
 
-    # Markers hold lasting ids: with an outdated spec, the hook must not add a second GPU to the
-    # one that the rules allow.
+    # Markers hold lasting ids, so the hook notices when the spec's numbers are outdated.
     members: dict[str, list[str]] = {}
     for item in items:
         for name in item.ids:
             if re.fullmatch(r"[\w.:-]+", name):
-                members.setdefault(name, []).append(item.ids[-1])
+                members.setdefault(name, []).append(item.marker)
     members["all"] = ["all"]
     devices = [{"name": name, "containerEdits": edits(ids)} for name, ids in members.items()]
     common = {"env": env, "hooks": [{"hookName": STAGES[0], **hook_entry()}]}
@@ -75,6 +75,18 @@ def _node(path: str, plan: Plan) -> Json:
     return node | {"fileMode": 0o666} | ({"hostPath": on_host[0]} if on_host else {})
 
 
+def _read(path: Path) -> Json:
+    """Empty for a file that engines would not take either."""
+    import yaml
+
+    try:
+        text = path.read_bytes()
+        spec = json.loads(text) if path.suffix == ".json" else yaml.load(text, yaml.CSafeLoader)
+    except (OSError, ValueError, RecursionError, yaml.YAMLError):
+        return {}
+    return spec if isinstance(spec, dict) else {}
+
+
 def is_ours(path: Path) -> bool:
     try:
         return any(map(is_our_hook, json.loads(path.read_bytes())["containerEdits"]["hooks"]))
@@ -82,17 +94,10 @@ def is_ours(path: Path) -> bool:
         return False
 
 
-def rivals(kind: str, folders: tuple[Path, ...] = FOLDERS) -> list[Path]:
-    """Other tools' specs for the same devices."""
-    declares = re.compile(rf"""kind["']?\s*:\s*["']?{re.escape(kind)}(?![\w.-])""")
+def others(folders: Iterable[Path]) -> dict[Path, Json]:
+    """Other tools' specs."""
     paths = (path for folder in folders for path in sorted(folder.glob("*")))
-    return [
-        path
-        for path in paths
-        if path.suffix in (".json", ".yaml")
-        and declares.search(files.text(str(path)))
-        and not is_ours(path)
-    ]
+    return {p: _read(p) for p in paths if p.suffix in (".json", ".yaml") and not is_ours(p)}
 
 
 def write(spec: Json, path: Path) -> bool:
@@ -101,9 +106,11 @@ def write(spec: Json, path: Path) -> bool:
         raise Refusal(f"engines would ignore {path}", "end its name with .json")
     if path.exists() and not is_ours(path):
         raise Refusal(f"{path} was not written by gpuhook", "remove it, or choose another --output")
-    if others := rivals(spec["kind"], (path.parent,)):
+    if rivals := [
+        p for p, other in others([path.parent]).items() if other.get("kind") == spec["kind"]
+    ]:
         raise Refusal(
-            f"{others[0]} defines {spec['kind']} too, and engines would then reject both",
+            f"{rivals[0]} defines {spec['kind']} too, and engines would then reject both",
             "remove it, and stop the tool that writes it (nvidia-cdi-refresh)",
         )
     text = json.dumps(spec, indent=2) + "\n"

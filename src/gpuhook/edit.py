@@ -1,9 +1,8 @@
 """The shim's edit of config.json."""
 
-import _signal
-
 from . import fastjson, files, request
-from .bundle import OUR_RULE, Allowed, Bundle, load_if_it_matters
+from .bundle import OUR_RULE, Allowed, Bundle, load
+from .errors import Refusal
 from .fastjson import Json
 from .host import Host
 from .installation import STAGES, hook_entry, is_our_hook
@@ -11,8 +10,17 @@ from .runtime_args import Call
 
 
 def prepare(call: Call, host: Host) -> None:
-    bundle = load_if_it_matters(call.config_path())
-    if bundle and edit_config(bundle, call.container, host):
+    try:
+        bundle = load(call.config_path())
+        request.read(bundle)
+    except Refusal as error:
+        from . import failure, unreadable
+
+        if unreadable.text_asks(call.config_path(), host):
+            raise
+        failure.report(error, call.container, None, "skipped")
+        return
+    if edit_config(bundle, call.container, host):
         import os
 
         path = os.path.realpath(bundle.path)
@@ -27,13 +35,11 @@ def edit_config(bundle: Bundle, container: str, host: Host) -> bool:
     if asked := request.read(bundle):
         from . import policy, start
 
-        start.set_deadline()
         grant = policy.decide(bundle, asked, host)
         hooked = any(is_our_hook(hook) for s in STAGES for hook in bundle.items(dict, "hooks", s))
         if not grant.is_optional():
             start.check_kernel()
         plan = start.make_plan(bundle, grant, host) if grant.requests else None
-        _signal.alarm(0)  # it would outlive the exec
         if plan and plan.nodes:
             allowed = Allowed(engine_rules)
             ours = [

@@ -1,8 +1,8 @@
 """The little that gpuhook needs to know of a shared library. The file may be hostile."""
 
 import os
-from _struct import error as StructError  # type: ignore[attr-defined]
-from _struct import unpack_from
+
+from .linux import StructError, unpack_from
 
 PT_LOAD, PT_DYNAMIC, PT_NOTE = 1, 2, 4
 DT_NEEDED, DT_STRTAB, DT_SONAME = 1, 5, 14

@@ -27,7 +27,7 @@ def quoted(value: object) -> str:
 
 
 def explain(error: BaseException) -> str:
-    if isinstance(error, Refusal):
+    if isinstance(error, Refusal) or not isinstance(error, Exception):  # or a timeout
         return str(error)
     if isinstance(error, OSError):
         where = f"{error.filename}: " if error.filename else ""

@@ -3,6 +3,16 @@
 import posix
 
 
+class Descriptor(int):
+    """A file descriptor that `with` closes."""
+
+    def __enter__(self) -> int:
+        return int(self)
+
+    def __exit__(self, *_: object) -> None:
+        posix.close(self)
+
+
 def read(path: str) -> bytes:
     with open(path, "rb", buffering=0) as file:
         return file.readall()

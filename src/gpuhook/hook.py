@@ -4,7 +4,7 @@ import posix
 import sys
 
 from . import fastjson, request
-from .bundle import MAX_BYTES, Bundle, load_if_it_matters
+from .bundle import MAX_BYTES, load
 from .errors import Refusal
 from .fastjson import Json
 
@@ -23,21 +23,32 @@ def main() -> None:
 
         sys.stdout.write(f"gpuhook-hook {__version__}\n" if stage == "--version" else USAGE)
         return
-    state: Json = {}
-    bundle = None
+    posix._exit(_run(stage))  # tearing the interpreter down would take another millisecond
+
+
+def _run(stage: str) -> int:
     try:
         state = _read_state()
-        bundle = _read_bundle(state, stage)
-        if bundle and (asked := request.read(bundle)):
-            from . import start
-
-            start.run_hook(stage, state, bundle, asked)
-    except Exception as error:
+    except Refusal as error:
         from . import failure
 
-        failure.report(error, state.get("id"), bundle)
-        posix._exit(1)
-    posix._exit(0)  # tearing the interpreter down would take another millisecond
+        failure.report(error, None, None, "refused")
+        return 1
+    if state.get("status") == "stopped":
+        return 0
+    path = f"{_bundle_folder(state)}/config.json"
+    try:
+        bundle = load(path)
+        asked = request.read(bundle)
+    except Exception as error:
+        from . import start
+
+        return start.without_bundle(error, stage, state, path)
+    if not asked:
+        return 0
+    from . import start
+
+    return start.run_hook(stage, state, bundle, asked)
 
 
 def _read_state() -> Json:
@@ -55,22 +66,21 @@ def _read_state() -> Json:
         state = fastjson.loads(data)
     except (OSError, ValueError, RecursionError) as error:
         raise Refusal(f"cannot read the container's state: {error}", STATE_REMEDY) from None
-    if not isinstance(state, dict) or not isinstance(state.get("bundle"), str):
+    if not isinstance(state, dict) or not ("bundle" in state or "pid" in state):
         raise Refusal("the container's state names no bundle", STATE_REMEDY)
     return state
 
 
-def _read_bundle(state: Json, stage: str) -> Bundle | None:
-    """None where there is nothing to do."""
-    if state.get("status") == "stopped":
-        return None
-    path = f"{state['bundle'] or '.'}/config.json"
-    try:
-        return load_if_it_matters(path)
-    except Refusal as error:
-        if stage != "createContainer" or not isinstance(error.__cause__, PermissionError):
-            raise
-        from . import unreadable
-
-        unreadable.refuse_if_gpus_are_mounted()
-        return None
+def _bundle_folder(state: Json) -> str:
+    folder = state.get("bundle")
+    # crun loses its working folder when it makes devices for a user namespace, and reports "/".
+    # Its container's process is still in the bundle. runc's is in the image by now, so this must
+    # never apply to it; only crun's state has a "root".
+    if folder == "/" and isinstance(root := state.get("root"), str):
+        try:
+            found = posix.readlink(f"/proc/{int(state['pid'])}/cwd")
+            if not f"{found}/".startswith(root.rstrip("/") + "/"):
+                return found
+        except (OSError, ValueError, KeyError, TypeError):
+            pass
+    return folder if folder and isinstance(folder, str) else "."

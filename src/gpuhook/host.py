@@ -2,17 +2,26 @@
 
 import posix
 
-from . import files, settings
+from . import deadline, files, settings
+from .errors import explain
 from .fastjson import Json
 from .store import FOLDER, Store
 
+LAST_SECONDS = 2
+
 
 class Host:
-    def __init__(self, store: Store, rootless: bool = False, prefix: str = "") -> None:
+    _current: "Host | None" = None
+
+    def __init__(
+        self, store: Store, rootless: bool = False, prefix: str = "", fault: str = ""
+    ) -> None:
+        """With a `fault`, the settings are not read, and count as broken for that reason."""
         self.store = store
         self.rootless = rootless
         self.prefix = prefix  # where a simulated host lies; empty for the real one
-        self.settings = settings.load(store, prefix)
+        self.settings = settings.broken(store, fault) if fault else settings.load(store, prefix)
+        self.log: int | None = None  # its descriptor, while it is held open
         self.memo: dict[str, Json] = {}  # what need not be looked up twice in one start
         self.majors: dict[str, int] = {}  # as last read
         self.may_load_modules = self.settings.load_modules and not rootless
@@ -20,10 +29,18 @@ class Host:
 
     @classmethod
     def current(cls) -> "Host":
-        """The host as the engine that called us may use it."""
-        user = rootless_user()
-        folder = FOLDER if user is None else f"/run/user/{user}/gpuhook"
-        return cls(Store(folder), rootless=user is not None)
+        """The host as the engine that called us may use it. Its settings never stop a start."""
+        try:
+            Host._current = cls(*_engines_store())
+        except (Exception, deadline.Timeout) as error:
+            Host._current = cls(*_engines_store(), fault=f"reading them failed: {explain(error)}")
+            deadline.arm(LAST_SECONDS if isinstance(error, deadline.Timeout) else deadline.SECONDS)
+        return Host._current
+
+    @classmethod
+    def known(cls) -> "Host":
+        """The one that this process has been working with."""
+        return Host._current or cls.current()
 
     def text(self, path: str) -> str:
         return files.text(self.prefix + path)
@@ -41,6 +58,11 @@ class Host:
             rows = (line.split() for line in characters.splitlines())
             self.majors = {r[1]: int(r[0]) for r in rows if len(r) == 2 and is_number(r[0])}
         return self.majors.get(driver)
+
+
+def _engines_store() -> tuple[Store, bool]:
+    user = rootless_user()
+    return Store(FOLDER if user is None else f"/run/user/{user}/gpuhook"), user is not None
 
 
 def rootless_user() -> int | None:

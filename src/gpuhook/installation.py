@@ -2,13 +2,13 @@
 
 import posix
 import sys
-from _stat import S_ISREG
 
 from .fastjson import Json
 
 STAGES = ("createRuntime", "prestart", "createContainer")
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-DEADLINE_SECONDS = 25
+HOOK_SECONDS = 30  # five more than our own deadline
+S_IFMT, S_IFREG = 0o170000, 0o100000
 # Never empty: runc would pass the container's own variables to a createContainer hook.
 # LC_ALL spares the interpreter its search for a UTF-8 locale.
 ENV = {"PATH": SYSTEM_PATH, "LC_ALL": "C"}
@@ -19,7 +19,11 @@ def python_command(module: str) -> list[str]:
     import os
 
     folders = [os.path.dirname(os.path.dirname(os.path.abspath(__file__)))]
-    folders += [p for p in sys.path if p.endswith("-packages") and p.startswith("/")]
+    # Only this installation's own: not what the caller's PYTHONPATH or home folder added.
+    own = (
+        (f"{sys.prefix}/", f"{sys.base_prefix}/", folders[0]) if not sys.flags.isolated else ("/",)
+    )
+    folders += [p for p in sys.path if p.endswith("-packages") and p.startswith(own)]
     setup = f"import sys;sys.path+={list(dict.fromkeys(folders))!a}"
     return [sys.executable, "-IS", "-c", f"{setup};from {module} import main;main()"]
 
@@ -42,7 +46,7 @@ def hook_entry(stage: str = STAGES[0]) -> Json:
         "path": command[0],
         "args": [*command, stage],
         "env": [f"{name}={value}" for name, value in ENV.items()],
-        "timeout": DEADLINE_SECONDS + 5,
+        "timeout": HOOK_SECONDS,
     }
 
 
@@ -55,4 +59,4 @@ def which(name: str, path: str = SYSTEM_PATH) -> list[str]:
     folders = [folder for folder in path.split(":") if folder.startswith("/")]
     places = [name] if "/" in name else [f"{folder}/{name}" for folder in folders]
     runnable = [place for place in places if posix.access(place, posix.X_OK)]
-    return [place for place in runnable if S_ISREG(posix.stat(place).st_mode)]
+    return [place for place in runnable if posix.stat(place).st_mode & S_IFMT == S_IFREG]

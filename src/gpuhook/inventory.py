@@ -12,7 +12,8 @@ from .vendors.nvidia import gpus, mig
 @dataclass
 class Item:
     gpu: Gpu
-    ids: list[str]  # the last one is the least likely to change its meaning
+    ids: list[str]
+    marker: str  # the one that is least likely to change its meaning
     usable: bool = True
 
 
@@ -20,7 +21,7 @@ def take(host: Host, patient: bool = True) -> list[Item]:
     """A `patient` caller wakes GPUs for their UUIDs, and waits for a slow NVML."""
     items = _nvidia(host, patient) if host.exists(DRIVER_SIGNS["nvidia"]) else []
     for vendor in ("amd", "intel"):
-        items += [Item(gpu, drm.ids(gpu)) for gpu in drm.discover(vendor, host)]
+        items += [Item(gpu, drm.ids(gpu), gpu.lasting_id) for gpu in drm.discover(vendor, host)]
     return items
 
 
@@ -30,12 +31,13 @@ def _nvidia(host: Host, patient: bool) -> list[Item]:
     items = []
     for card in cards:
         ids = [name for name in (card.index, card.address, card.uuid) if name]
-        items.append(Item(card, ids, usable=card.minor is not None))
+        items.append(Item(card, ids, ids[-1], usable=card.minor is not None))
         for device in mig.instances(card, host):
             known = [
                 alias
                 for alias, (parent, gi, ci) in aliases.items()
                 if parent is card and f"{gi}/{ci}" == device.slice
             ]
-            items.append(Item(device, [*known[:1], device.name, *known[1:]]))
+            ids = [*known[:1], device.name, *known[1:]]
+            items.append(Item(device, ids, ids[-1]))
     return items

@@ -36,15 +36,31 @@ def logger(host: Host, echo: bool = False) -> Json:
     return structlog.wrap_logger(structlog.PrintLogger(), processors=steps)
 
 
+def hold(host: Host) -> None:
+    """Open the log now: from inside a container, its path would be the container's."""
+    if host.log is None:
+        flags = posix.O_WRONLY | posix.O_APPEND | posix.O_CREAT | posix.O_NONBLOCK
+        try:
+            host.log = posix.open(path(host), flags | posix.O_NOFOLLOW, 0o640)
+        except OSError:
+            pass
+
+
 def append(host: Host, line: bytes) -> None:
     """A log that cannot be written never stops a container."""
-    name = path(host)
-    flags = posix.O_WRONLY | posix.O_APPEND | posix.O_CREAT | posix.O_NONBLOCK | posix.O_NOFOLLOW
+    hold(host)
+    log, host.log = host.log, None
+    if log is None:
+        return
     try:
-        with open(posix.open(name, flags, 0o640), "wb", buffering=0) as file:
+        with open(log, "wb", buffering=0) as file:
             file.write(line + b"\n")
-            info = posix.fstat(file.fileno())
-            if info.st_size > MAX_BYTES and info.st_ino == posix.stat(name).st_ino:
-                posix.rename(name, name + ".1")
-    except OSError:
+            if posix.fstat(log).st_size > MAX_BYTES:
+                import fcntl
+
+                # Else a second writer would move the fresh file over the one just put aside.
+                fcntl.flock(log, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if posix.fstat(log).st_ino == posix.stat(path(host)).st_ino:
+                    posix.rename(path(host), path(host) + ".1")
+    except (OSError, ImportError):
         pass

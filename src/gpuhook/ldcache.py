@@ -5,7 +5,8 @@ A merge keeps the image's bytes and only moves them, so its cost hardly depends 
 """
 
 import os
-from _struct import pack, pack_into, unpack_from
+
+from .linux import pack, pack_into, unpack_from
 
 MAGIC = b"glibc-ld.so.cache1.1"
 OLD_MAGIC = b"ld.so-1.7.0"

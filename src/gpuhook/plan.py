@@ -14,6 +14,7 @@ class Gpu:
         self.address = address
         self.model = model
         self.slice = ""  # a MIG device's "gi/ci"
+        self.lasting_id = address  # names the same device after a reload of the driver
 
     @property
     def name(self) -> str:
@@ -88,7 +89,8 @@ class Plan:
         return sorted(set(self.nodes.values()))
 
     def rules(self) -> list[Json]:
-        return [
-            {"allow": True, "type": "c", "major": major, "minor": minor, "access": "rwm"}
-            for major, minor in self.numbers()
-        ]
+        return [rule_for(pair) for pair in self.numbers()]
+
+
+def rule_for(numbers: tuple[int, int]) -> Json:
+    return {"allow": True, "type": "c", "major": numbers[0], "minor": numbers[1], "access": "rwm"}

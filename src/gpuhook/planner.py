@@ -29,6 +29,15 @@ def build(bundle: Bundle, grant: Grant, host: Host) -> Plan:
     return plan
 
 
+def check_engine_nodes(plan: Plan, bundle: Bundle, grant: Grant, host: Host) -> None:
+    if plan.nodes and not grant.is_optional() and (granted := bundle.granted_nodes("r")):
+        from .vendors import identity
+
+        ids = [name for wish in grant.requests if wish.source == "marker" for name in wish.ids]
+        by_lasting_ids = bool(ids) and all(len(name) > 11 for name in ids)  # no index, no `all`
+        identity.check_engine_nodes(plan, granted, by_lasting_ids, host)
+
+
 def _need_settings(host: Host) -> None:
     if host.settings.error:
         raise Refusal("no GPU is granted while the settings are broken", host.settings.error)

@@ -13,7 +13,7 @@ DRIVER_SIGNS = {
 TRUSTED_BECAUSE = {
     "marker": "only a device plugin, or someone who may mount host paths, can add a marker",
     "engine": "the engine has granted these nodes already",
-    "env": "the container is privileged, the engine is rootless, or trust_env allows it",
+    "env": "the container is privileged, or trust_env allows it",
 }
 ENV_REMEDY = (
     "ask with a marker mount (NVIDIA device plugin: DEVICE_LIST_STRATEGY=volume-mounts or "
@@ -33,13 +33,22 @@ class Grant:
         return all(wish.source == "engine" and wish.vendor != "nvidia" for wish in self.requests)
 
 
+def needs_us(asked: list[Request], grant: Grant | None) -> bool:
+    """Whether a container must not start if we fail, perhaps before its grant is known."""
+    if grant:
+        return not grant.is_optional()
+    return any(w.source == "marker" or (w.source, w.vendor) == ("engine", "nvidia") for w in asked)
+
+
 def decide(bundle: Bundle, asked: list[Request], host: Host) -> Grant:
     trust = host.settings.trust_env
     admin = bundle.is_sys_admin() and not bundle.has_namespace("user")
-    # A rootless engine can hand out only what its user can open anyway.
-    privileged = host.rootless or bundle.is_privileged() or (admin and trust != "privileged")
+    privileged = bundle.is_privileged() or (admin and trust != "privileged")
+    privileged = privileged or (host.rootless and bundle.is_privileged_without_rules())
     grant = Grant(privileged or trust == "always", privileged)
     for wish in asked:
+        if wish.source == "engine" and wish.vendor != "nvidia" and not _has_own_node(wish, host):
+            continue
         reason = _reason_to_ignore(wish, grant, bundle, host)
         if reason:
             grant.ignored.append((wish, reason))
@@ -54,6 +63,13 @@ def reconsider(grant: Grant, bundle: Bundle, host: Host) -> None:
     again = decide(bundle, grant.requests, host)
     grant.requests = again.requests
     grant.ignored += again.ignored
+
+
+def _has_own_node(wish: Request, host: Host) -> bool:
+    """DRM nodes of all vendors look alike."""
+    from .vendors import drm
+
+    return bool(drm.granted(wish, drm.discover(wish.vendor, host)))
 
 
 def _reason_to_ignore(wish: Request, grant: Grant, bundle: Bundle, host: Host) -> str:

@@ -6,22 +6,19 @@ import time
 from . import files
 from .cgroup import Cgroup
 from .fastjson import Json
-from .inject.container import Container
 from .linux import started
 from .store import Store
 
 PREFIX = "container-"
 
 
-def add(store: Store, pid: int, fields: Json, group: Cgroup | None, container: Container) -> bool:
+def add(store: Store, pid: int, fields: Json, group: Cgroup | None) -> bool:
     sweep(store)
-    dev = container.image.own_mounts.get("/dev")
     record = fields | {
         "pid": pid,
         "started": started(pid),
         "cgroup": group and {"path": group.path, "own": group.own, "unit": group.unit},
         "cgroup_id": group and group.identity(),
-        "own_dev": dev and os.fstat(dev).st_dev,
     }
     return store.put(f"{PREFIX}{pid}", record)
 
@@ -33,6 +30,11 @@ def running(store: Store) -> list[Json]:
         for record in records
         if isinstance(record, dict) and "pid" in record and is_running(record)
     ]
+
+
+def of(pid: int, store: Store) -> Json:
+    record = store.get(f"{PREFIX}{int(pid)}")
+    return record if isinstance(record, dict) and "pid" in record and is_running(record) else None
 
 
 def is_running(record: Json) -> bool:

@@ -1,6 +1,6 @@
 """What a container asks for, by each of the three sources. Nothing here is trusted yet."""
 
-from .bundle import Allowed, Bundle, clean
+from .bundle import Bundle, clean
 from .errors import Refusal, quoted
 from .fastjson import Json
 
@@ -105,25 +105,18 @@ def is_void(ids: list[str]) -> bool:
     return any(name.lower() == "void" for name in ids)
 
 
+def is_nvidia_gpu(major: int, minor: int) -> bool:
+    return major == NVIDIA_MAJOR and minor < NVIDIA_FIRST_CONTROL_MINOR
+
+
 def _is_gpu(vendor: str, major: int, minor: int) -> bool:
     if vendor == "nvidia":
-        return major == NVIDIA_MAJOR and minor < NVIDIA_FIRST_CONTROL_MINOR
+        return is_nvidia_gpu(major, minor)
     return major == DRM_MAJOR  # whose it is, only the host can tell
 
 
 def _engine_nodes(bundle: Bundle) -> list[tuple[int, int]]:
     """Nodes by number and rule, never by path: an annotation can name /dev/fuse /dev/nvidia0."""
-    numbers = {
-        (major, minor)
-        for device in bundle.devices
-        if device.get("type") in ("c", "u")
-        and isinstance(major := device.get("major"), int)
-        and isinstance(minor := device.get("minor") or 0, int)
-    }
-    # A privileged container has every node of the host, which says nothing of what it wants.
-    if not any(major in (NVIDIA_MAJOR, DRM_MAJOR) for major, _ in numbers):
+    if not any(device.get("major") in (NVIDIA_MAJOR, DRM_MAJOR) for device in bundle.devices):
         return []
-    if bundle.is_privileged():
-        return []
-    allowed = Allowed(bundle.engine_rules())
-    return sorted(pair for pair in numbers if pair in allowed)
+    return sorted(set(bundle.granted_nodes("rw").values()))

@@ -7,8 +7,8 @@ from .bundle import Allowed, Bundle
 from .errors import Refusal, quoted, wrong_stage
 from .fastjson import Json
 from .host import Host
-from .inject.container import of_new
-from .linux import parent, privileges
+from .inject.container import Container
+from .linux import parent
 from .plan import Plan
 from .policy import Grant
 
@@ -19,30 +19,37 @@ def serve(inside: bool, state: Json, bundle: Bundle, grant: Grant, host: Host) -
     labels = {"container": state.get("id"), **bundle.names()}
     if inside and bundle.has_namespace("user"):
         raise wrong_stage("a user namespace")
-    container = of_new(pid, inside, bundle)
-    if container is None:
-        reason = "no mount namespace holds the rootfs, as under a VM runtime"
-        journal.write(host, "skipped", "info", labels | {"reason": reason})
-        return
-    plan = start.make_plan(bundle, grant, host)
-    if not plan.nodes:
-        start.log_ignored(state.get("id"), bundle, grant, host)
-        return
-    if inside and os.fstatvfs(container.image.root).f_flag & os.ST_RDONLY:
-        raise wrong_stage("a root that is read-only already")
-
+    container = Container(pid, bundle.get(str, "linux", "mountLabel"))
+    if container.shares_our_mounts() and not inside:
+        if not bundle.has_namespace("mount"):
+            raise Refusal("the container has no mount namespace", "add one to linux.namespaces")
+        return _leave_to_a_vm(labels, host)
+    fault = None
+    try:
+        plan = start.make_plan(bundle, grant, host)
+    except Refusal as error:
+        fault = error  # it does not matter under a VM runtime, and only the image can tell that
     group = None
     if not host.rootless:  # a rootless engine has no device cgroup
         group = cgroup.of_new_container(pid, inside, bundle, str(state.get("id")))
-        cgroup.make_lasting(group, plan.numbers(), bundle.rules())
-    privileges.confine(as_other_user=container.owner is not None)
+    journal.hold(host)
 
+    container.confine()
+    if not container.open_image(bundle):
+        return _leave_to_a_vm(labels, host)
+    if fault:
+        raise fault
+    if not plan.nodes:
+        return start.log_ignored(state.get("id"), bundle, grant, host)
+    if inside and os.fstatvfs(container.image.root).f_flag & os.ST_RDONLY:
+        raise wrong_stage("a root that is read-only already")
+    cgroup.make_lasting(group, plan.numbers(), bundle.rules())
     planner.fit_to_image(plan, container.image, bundle, host)
     inject.apply(plan, container, bundle, host.rootless, grant.privileged)
     if group:
         allowed = Allowed(bundle.rules())
         if group.must_outlive_reload or not all(pair in allowed for pair in plan.numbers()):
-            cgroup.allow(group, plan.numbers(), container)
+            cgroup.allow(group, plan.numbers())
     fields = labels | {
         "source": ",".join(dict.fromkeys(wish.source for wish in grant.requests)),
         "gpus": [gpu.name for gpu in plan.gpus],
@@ -50,9 +57,15 @@ def serve(inside: bool, state: Json, bundle: Bundle, grant: Grant, host: Host) -
     in_use = {major for major, _ in plan.numbers()}
     majors = {driver: major for driver, major in host.majors.items() if major in in_use}
     granted = fields | {"nodes": plan.nodes, "majors": majors}
-    if not records.add(host.store, pid, granted, group, container):
+    granted["ids"] = [(gpu.vendor, gpu.lasting_id) for gpu in plan.gpus]
+    if not records.add(host.store, pid, granted, group):
         plan.notes.append(f"cannot write to {host.store.folder}: `status` will miss this container")
     _log(fields, plan, grant, host)
+
+
+def _leave_to_a_vm(labels: Json, host: Host) -> None:
+    reason = "no mount namespace holds the rootfs, as under a VM runtime"
+    journal.write(host, "skipped", "info", labels | {"reason": reason})
 
 
 def _pid_in(state: Json) -> int:

@@ -1,14 +1,13 @@
 """A start that asks for GPUs: the steps that the hook and the shim share."""
 
-import _signal
 import posix
 
-from . import journal, policy
+from . import deadline, journal, policy
 from .bundle import Bundle
-from .errors import Refusal, explain, quoted
+from .errors import Refusal, quoted, wrong_stage
 from .fastjson import Json
 from .host import Host
-from .installation import DEADLINE_SECONDS, STAGES
+from .installation import STAGES
 from .policy import Grant
 from .request import Request
 
@@ -19,40 +18,56 @@ if TYPE_CHECKING:
 OLDEST_KERNEL = (5, 14)
 
 
-def run_hook(stage: str, state: Json, bundle: Bundle, asked: list[Request]) -> None:
-    set_deadline()
-    host = Host.current()
-    pid = state.get("pid")
-    inside = stage == "createContainer" or (not stage and pid in (0, 1, posix.getppid()))
-    if inside and bundle.has_namespace("user"):
-        host.rootless = False  # the user namespace that we are in is the container's
-    grant = policy.decide(bundle, asked, host)
-    if not grant.requests:
-        log_ignored(state.get("id"), bundle, grant, host)
-        return
+def _is_inside(stage: str, state: Json) -> bool:
+    return stage == "createContainer" or (not stage and state.get("pid") in (0, 1, posix.getppid()))
+
+
+def run_hook(stage: str, state: Json, bundle: Bundle, asked: list[Request]) -> int:
+    """Returns the hook's exit status."""
+    deadline.arm()
+    grant = None
     try:
+        host = Host.current()
+        inside = _is_inside(stage, state)
+        if inside and bundle.has_namespace("user"):
+            host.rootless = False  # the user namespace that we are in is the container's
+        grant = policy.decide(bundle, asked, host)
+        if not grant.requests:
+            log_ignored(state.get("id"), bundle, grant, host)
+            return 0
+        from . import failure, serve  # the first too, as no import works inside the container
+
         check_kernel()
         if stage and stage not in STAGES:
             raise Refusal(f"unknown hook stage {quoted(stage)}", f"use one of {', '.join(STAGES)}")
-        from . import serve
-
         serve.serve(inside, state, bundle, grant, host)
-    except (Refusal, OSError) as error:
-        if not grant.is_optional():
-            raise
-        fields = {"container": state.get("id"), **bundle.names(), "reason": explain(error)}
-        journal.write(host, "skipped", "warning", fields)
+        return 0
+    except (Exception, deadline.Timeout) as error:
+        from . import failure
+
+        needed = policy.needs_us(asked, grant)
+        failure.report(error, state.get("id"), bundle, "refused" if needed else "skipped")
+        if grant and not needed:
+            log_ignored(state.get("id"), bundle, grant, Host.known())
+        return int(needed)
 
 
-def set_deadline() -> None:
-    def expire(_number: int, _frame: object) -> None:
-        raise Refusal(
-            f"gave up after {DEADLINE_SECONDS} seconds",
-            "look for a hung GPU driver or file system in `dmesg`",
-        )
+def without_bundle(error: Exception, stage: str, state: Json, path: str) -> int:
+    """The hook's exit status where config.json is of no use."""
+    from . import failure, linux, unreadable
 
-    _signal.signal(_signal.SIGALRM, expire)
-    _signal.alarm(DEADLINE_SECONDS)
+    deadline.arm()
+    inside = _is_inside(stage, state)
+    pid = linux.parent("self") if inside else state.get("pid")
+    try:
+        asks = unreadable.text_asks(path, Host.current())
+        asks = asks or (type(pid) is int and unreadable.process_asks(pid, linux.parent(pid)))
+    except deadline.Timeout:
+        asks = False
+    if asks and inside and isinstance(error.__cause__, PermissionError):
+        error = wrong_stage("a user namespace")
+    failure.report(error, state.get("id"), None, "refused" if asks else "skipped")
+    return int(asks)
 
 
 def make_plan(bundle: Bundle, grant: Grant, host: Host) -> "Plan":
@@ -70,6 +85,7 @@ def make_plan(bundle: Bundle, grant: Grant, host: Host) -> "Plan":
         from . import prepare
 
         prepare.make_nodes(plan)
+    planner.check_engine_nodes(plan, bundle, grant, host)
     return plan
 
 

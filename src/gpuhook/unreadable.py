@@ -1,32 +1,55 @@
-"""Without config.json, tell whether a container wants a GPU: one that does not must start."""
+"""Without a usable config.json, look for signs of a request: a container with none must start."""
+
+import os
+from stat import S_ISCHR
 
 from . import files
-from .errors import wrong_stage
 from .host import Host
-from .request import DRM_MAJOR, MARKER_FOLDERS, NVIDIA_MAJOR
+from .request import MARKER_FOLDERS, NVIDIA_MAJOR, is_nvidia_gpu
 
 MARKERS = [folder.removeprefix("/var") + "/" for folder in MARKER_FOLDERS.values()]
-OUTRIGHT = {b'"major":%d' % NVIDIA_MAJOR, b'"major":%d' % DRM_MAJOR, *map(str.encode, MARKERS)}
+# DRM nodes that an engine grants are no sign: they work without us.
+OUTRIGHT = {b'"major":%d' % NVIDIA_MAJOR, *map(str.encode, MARKERS)}
 BY_ENV = {b"_VISIBLE_DEVICES=", b'"CUDA_VERSION='}
 ADMIN = b'"CAP_SYS_ADMIN"'
 
 
-def may_be_granted(path: str) -> bool:
-    """Search, in constant memory, a config.json that is too large or deep to parse."""
+def text_asks(path: str, host: Host) -> bool:
+    """Searches in constant memory, however large or deep the file is."""
     found = set()
-    with open(path, "rb") as file:
-        tail = b""
-        while block := file.read(1 << 20):
-            window = tail + block.translate(None, b" \t\r\n\\")
-            found |= {sign for sign in (*OUTRIGHT, *BY_ENV, ADMIN) if sign in window}
-            tail = window[-64:]
-    host = Host.current()
-    trusted = ADMIN in found or host.rootless or host.settings.trust_env == "always"
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            left, tail = os.fstat(file.fileno()).st_size, b""
+            while left > 0 and (block := file.read(1 << 20)):
+                window = tail + block.translate(None, b" \t\r\n\\\0")
+                found |= {sign for sign in (*OUTRIGHT, *BY_ENV, ADMIN) if sign in window}
+                left, tail = left - len(block), window[-64:]
+    except (OSError, ValueError):
+        return False
+    trusted = ADMIN in found or host.settings.trust_env == "always"
     return bool(found & OUTRIGHT or (trusted and found & BY_ENV))
 
 
-def refuse_if_gpus_are_mounted() -> None:
-    """In a user namespace a createContainer hook cannot read the bundle, but sees its mounts."""
-    mounts = files.text("/proc/self/mountinfo")
-    if any(sign in mounts for sign in (*MARKERS, "/dev/nvidiactl")):
-        raise wrong_stage("a user namespace")
+def process_asks(pid: int, runtime: int) -> bool:
+    """Whether the runtime has given the container's first process a marker, or a GPU's node."""
+    for place in _mount_points(pid) - _mount_points(runtime):
+        if any(sign in place for sign in MARKERS):
+            return True
+        if place.endswith("/dev"):
+            folder = f"/proc/{pid}/root{place}"
+            if any(_is_gpu(f"{folder}/{name}") for name in files.names(folder)):
+                return True
+    return False
+
+
+def _mount_points(pid: int) -> set[str]:
+    rows = map(str.split, files.text(f"/proc/{pid}/mountinfo").splitlines())
+    return {row[4].replace("\\040", " ") for row in rows}
+
+
+def _is_gpu(path: str) -> bool:
+    try:
+        info = os.lstat(path)
+    except OSError:
+        return False
+    return S_ISCHR(info.st_mode) and is_nvidia_gpu(os.major(info.st_rdev), os.minor(info.st_rdev))

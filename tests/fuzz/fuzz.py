@@ -78,15 +78,15 @@ def requests(data):
 
 
 def requirement(data):
-    facts = {"cuda": "12.4", "driver": "550.54.15", "brand": "tesla"}
+    """More facts can settle an open verdict, and never overturn one."""
+    rule, some = data.decode(errors="surrogateescape"), {"driver": "550.54.15", "brand": "tesla"}
     try:
-        assert requirements.evaluate(data.decode(errors="surrogateescape"), facts.get) in (
-            True,
-            False,
-            None,
-        )
+        partial = requirements.evaluate(rule, some.get)
+        whole = requirements.evaluate(rule, (some | {"cuda": "12.4", "arch": "8.0"}).get)
     except ValueError as error:
         assert str(error)[0] in "'\""  # a malformed term, quoted
+        return
+    assert whole is not None and partial in (None, whole)
 
 
 def arguments(data):

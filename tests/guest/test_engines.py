@@ -34,8 +34,39 @@ def test_podman_needs_no_change(host, archive, program):
     assert served(*podman) is None
 
 
-def test_podman_setup_finds_nothing_to_do(host):
-    assert "nothing to change" in gpuhook("setup", "podman").stdout
+def test_podman_with_crun_a_user_namespace_and_a_device(host, archive):
+    podman = [
+        "podman",
+        "--runtime=crun",
+        *PODMAN_RUN,
+        "--uidmap=0:100000:65536",
+        "--device=/dev/zero:/dev/other",
+    ]
+    command = ["localhost/cuda:1", "sh", "-c", "ls /dev"]
+    assert "nvidia" not in run(*podman, *command).stdout
+    assert "nvidia2" in run(*podman, marker(0), *command).stdout
+
+
+def test_after_setup_podmans_updates_revoke_nothing_under_crun(host, archive):
+    def start(name):
+        run(
+            "podman", "run", "-d", "--network=none", f"--name={name}", marker(0), "localhost/cuda:1"
+        )
+
+    def minors_after_an_update(name):
+        run("podman", "update", "--restart=on-failure", "--cpu-shares=512", name)
+        return open_minors(run("podman", "exec", name, "sh", "-c", "probe open /probe/*").stdout)
+
+    try:
+        start("before")
+        assert "make crun revoke" in gpuhook("doctor", check=False).stdout
+        gpuhook("setup", "podman", umask=0o077)
+        start("after")
+        assert minors_after_an_update("before") == minors_after_an_update("after") == [2]
+        gpuhook("setup", "podman", "--undo")
+        assert minors_after_an_update("after") == []  # the control
+    finally:
+        run("podman", "rm", "--force", "--time=0", "before", "after", check=False)
 
 
 @pytest.mark.parametrize("hooks", [[], ["--hooks-dir=/var/empty"]], ids=["with hooks.d", "alone"])
@@ -75,7 +106,7 @@ def test_rootless_podman(host, host_nodes, image, options):
     podman += [
         *PODMAN_RUN,
         *options,
-        "--env=NVIDIA_VISIBLE_DEVICES=1",
+        marker(1),
         "--rootfs",
         "/home/tenant/rootfs:O",
     ]
@@ -86,8 +117,12 @@ def test_rootless_podman(host, host_nodes, image, options):
     assert output == ["/usr/lib/gpuhook/lib/libcuda.so.1", "/dev/nvidia3", "6", "6"]
     assert (
         json.loads(Path("/run/user/1000/gpuhook.log").read_text().splitlines()[-1])["source"]
-        == "env"
+        == "marker"
     )
+    by_env = [*podman[:-3], "--env=NVIDIA_VISIBLE_DEVICES=1"]
+    for privilege, found in (("--cap-add=SYS_ADMIN", "missing"), ("--privileged", output[0])):
+        command = [privilege, *podman[-2:], "probe", "dlopen", "libcuda.so.1"]
+        assert run(*by_env, *command, cwd="/").stdout.strip() == found
 
 
 def test_docker_by_the_shim_and_by_the_single_tenant_package(host, archive):

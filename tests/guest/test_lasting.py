@@ -6,7 +6,16 @@ import shlex
 from pathlib import Path
 
 import pytest
-from harness import SHIM, USER_MAP, Refused, gpuhook, put, run, wait_for
+from harness import (
+    SHIM,
+    USER_MAP,
+    Refused,
+    assert_rules_outlast_a_new_root,
+    gpuhook,
+    put,
+    run,
+    wait_for,
+)
 
 from gpuhook import cgroup, sim
 
@@ -68,6 +77,7 @@ def paths(container, host):
 
 
 def leftovers():
+    gpuhook("status", check=False)  # or the next GPU start: either sweeps
     folders = (
         Path("/run/systemd/transient"),
         Path("/run/systemd/system.control"),
@@ -116,6 +126,33 @@ def test_the_shims_grant_survives_an_update_that_carries_devices(make, host, run
         container.update({"devices": container.config["linux"]["resources"]["devices"]})
         with_sibling("daemon-reload")
         assert container.opens(*allowed, *denied) == [True] * len(allowed) + [False] * len(denied)
+
+
+@setups("runc/systemd", "newer-crun/cgroupfs")
+def test_a_containers_mounts_do_not_matter_and_no_pin_outlasts_it(make):
+    container = make("0").with_device("/dev/other", 399, 7).with_capabilities("SYS_ADMIN")
+    assert_rules_outlast_a_new_root(container)
+    container.delete()
+    wait_for(lambda: not leftovers(), 20)
+
+
+@setups("runc/systemd", "crun/systemd")
+def test_a_withdrawn_number_stays_so_after_a_reload(make, host):
+    container, old = make("0").start(), host.majors["nvidia-uvm"]
+    try:
+        host.majors["nvidia-uvm"] = 400
+        host.publish_majors()
+        assert "Withdrew" in gpuhook("repair", check=False).stdout
+        with_sibling("daemon-reload")
+        assert container.opens((old, 0), (195, 2), "/dev/null", (195, 0)) == [
+            False,
+            True,
+            True,
+            False,
+        ]
+    finally:
+        host.majors["nvidia-uvm"] = old
+        host.publish_majors()
 
 
 def without_the_cure(container):

@@ -7,10 +7,6 @@ from ..bundle import Bundle
 from ..errors import Refusal
 from ..fastjson import Json
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ..inject.container import Container
-
 MOUNT = "/sys/fs/cgroup"
 Numbers = list[tuple[int, int]]
 
@@ -77,11 +73,11 @@ def make_lasting(group: Cgroup | None, numbers: Numbers, rules: list[Json]) -> N
         systemd.declare(group, numbers, rules)
 
 
-def allow(group: Cgroup, numbers: Numbers, container: "Container") -> None:
+def allow(group: Cgroup, numbers: Numbers) -> None:
     if group.unified:
         from . import v2
 
-        settled = v2.allow(group, numbers, container)
+        settled = v2.allow(group, numbers)
     else:
         from . import v1
 
@@ -93,6 +89,14 @@ def allow(group: Cgroup, numbers: Numbers, container: "Container") -> None:
             ),
             f"allow GPUs in the ancestors of {group.path} (DeviceAllow= of its slice or service)",
         )
+
+
+def withdraw(group: Cgroup, numbers: Numbers) -> None:
+    from . import systemd, v1, v2
+
+    if group.unit:
+        systemd.withdraw(group, numbers)
+    (v2 if group.unified else v1).deny(group, numbers)
 
 
 def denied(questions: list[tuple[Cgroup, Numbers]]) -> list[Numbers]:

@@ -33,6 +33,15 @@ def declare(group: Cgroup, numbers: Numbers, rules: list[Json]) -> None:
         _systemctl("set-property", "--runtime", "--", group.unit, *missing)
 
 
+def withdraw(group: Cgroup, numbers: Numbers) -> None:
+    paths = {f"/dev/char/{major}:{minor}" for major, minor in numbers}
+    entries = properties(group.unit).get("DeviceAllow", [])
+    kept = [entry for entry in entries if entry.rpartition(" ")[0] not in paths]
+    if kept and kept != entries:  # the list can only be cleared, and filled again
+        assignments = [f"DeviceAllow={entry}" for entry in ("", *kept)]
+        _systemctl("set-property", "--runtime", "--", group.unit, *assignments)
+
+
 def _systemctl(verb: str, *words: str) -> bytes:
     from ..linux import child
 

@@ -55,14 +55,13 @@ def lost_grants(host: Host) -> Findings:
         yield Finding("grants", "warn", message, "run gpuhook doctor as root")
         return
     survey = grants.survey(host)
-    findings = [
-        Finding(
-            "grants",
-            "fail",
-            f"{r['pod'] or r['container']} has lost {', '.join(lost)}",
-            "run: gpuhook repair",
-        )
-        for r, lost in survey
-        if lost
-    ]
+    findings = []
+    for standing in survey:
+        who = standing.record["pod"] or standing.record["container"]
+        if standing.lost:
+            message = f"{who} has lost {', '.join(standing.lost)}"
+            findings.append(Finding("grants", "fail", message, "run: gpuhook repair"))
+        if why := standing.outdated():
+            remedy = "run `gpuhook repair`, and restart the container"
+            findings.append(Finding("grants", "fail", f"{who}'s grant is outdated: {why}", remedy))
     yield from findings or [Finding("grants", "ok", f"{len(survey)} containers hold theirs")]

@@ -5,15 +5,14 @@ import re
 from pathlib import Path
 
 from .. import cdi, engines
-from ..engines import daemons, hooks_d
-from ..fastjson import Json
+from ..engines import links
+from ..engines.documents import Root
+from ..engines.facts import Survey
 from ..host import Host
 from ..installation import is_our_hook, which
 from ..linux import child
 from .finding import Finding, Findings
 
-ROOT = Path("/")
-NVIDIA_TOOLS = ("nvidia-container-runtime", "nvidia-container-toolkit")
 # Runtime, first and last affected version, fault, remedy.
 RUNTIME_FAULTS = (
     ("runc", (0,), (1, 0, 0, 93), "access(F_OK) fails on granted devices", "1.0.0-rc94"),
@@ -26,60 +25,58 @@ def registration(_host: Host) -> Findings:
     present = engines.installed()
     if not present:
         yield Finding("engines", "warn", "no container engine is installed", "install one")
+    cdi_folders = list(cdi.FOLDERS)
     for engine in present:
-        if engine == "containerd" and daemons.Containerd(ROOT).is_disabled:
-            continue  # it serves only Docker
-        hooks, runtime = _hooks_and_runtime(engine)
-        yield _is_called(engine, list(hooks.values()), runtime, "docker" in present)
-        programs = {place: str(hook.get("path")) for place, hook in hooks.items()}
-        for place, program in (programs | {f"{engine}'s default runtime": runtime}).items():
-            if any(tool in program for tool in NVIDIA_TOOLS) and not _is_ours(program):
-                message = f"{place} runs {program}, which lets any container take GPUs by env"
-                remedy = "remove it (GPU Operator: toolkit.enabled=false)"
-                yield Finding("nvidia-toolkit", "fail", message, remedy)
-    for path in cdi.rivals("nvidia.com/gpu"):
-        message = f"{path} hands out GPUs by CDI, past gpuhook's policy"
-        yield Finding("nvidia-toolkit", "warn", message, "remove it, then: gpuhook cdi generate")
+        if found := engines.survey(engine, Root(Path("/"))):
+            yield _is_called(engine, found, "docker" in present)
+            yield from _ways_past_us(engine, found)
+            cdi_folders += map(Path, found.cdi_folders)
+    for path, spec in cdi.others({folder.resolve() for folder in cdi_folders}).items():
+        if "nvidia.com/" in str(spec.get("kind")) or "/dev/nvidia" in str(spec):
+            message = f"{path} hands out GPUs by CDI ({spec.get('kind')}), past gpuhook's policy"
+            remedy = "unless a device plugin or a DRA driver keeps it, remove it"
+            yield Finding(
+                "nvidia-toolkit", "warn", message, f"{remedy}, then: gpuhook cdi generate"
+            )
 
 
-def _hooks_and_runtime(engine: str) -> tuple[dict[str, Json], str]:
-    """The engine's hooks, by where each is set, and its default runtime."""
-    if engine == "docker":
-        return {}, daemons.docker_binary(ROOT)
-    if engine == "containerd":
-        config = daemons.Containerd(ROOT)
-        spec = config.get("base_runtime_spec")
-        hooks = enumerate(config.hooks(ROOT), 1)
-        return {f"hook {number} of {spec}": hook for number, hook in hooks}, config.binary()
-    by_path = hooks_d.hooks(engine, ROOT)
-    return {str(path): hook for path, hook in by_path.items()}, _default_runtime(engine)
+def _ways_past_us(engine: str, found: Survey) -> Findings:
+    """Any pod can choose any runtime, by its RuntimeClass."""
+    hooks = found.hooks | found.other_hooks
+    programs = {place: str(hook.get("path")) for place, hook in hooks.items()}
+    for name, binary in found.runtimes.items():
+        is_default = binary == found.default
+        programs[f"{engine}'s {'default runtime' if is_default else f'runtime {name}'}"] = binary
+    for place, program in programs.items():
+        if links.is_gpu_wrapper(program):
+            message = f"{place} runs {program}, which lets any container take GPUs by env"
+            remedy = "remove it (GPU Operator: toolkit.enabled=false)"
+            yield Finding("nvidia-toolkit", "fail", message, remedy)
 
 
-def _is_called(engine: str, hooks: list[Json], runtime: str, has_docker: bool) -> Finding:
+def _is_called(engine: str, found: Survey, has_docker: bool) -> Finding:
     by_flag = engine == "docker" and any(map(_is_ours, which("nvidia-container-runtime-hook")))
-    if not (any(map(is_our_hook, hooks)) or runtime.endswith("gpuhook-runc") or by_flag):
+    by_shim = links.is_shim(found.default)
+    if not (any(map(is_our_hook, found.hooks.values())) or by_shim or by_flag):
         spare = engine == "containerd" and has_docker  # Docker brings one that nothing else uses
         message, remedy = f"{engine} does not call gpuhook", f"run: gpuhook setup {engine}"
         return Finding("engines", "warn" if spare else "fail", message, remedy)
-    if engine == "containerd" and daemons.is_crun(runtime):
-        message = "containerd's updates make crun revoke a hook's grants"
-        return Finding("engines", "fail", message, "run: gpuhook setup containerd --via shim")
+    if not by_shim and links.is_crun(found.default) and _updates_carry_devices(engine):
+        message = f"{engine}'s updates make crun revoke a hook's grants"
+        remedy = f"run: gpuhook setup {engine}" + " --via shim" * (engine == "containerd")
+        return Finding("engines", "fail", message, remedy)
     return Finding("engines", "ok", f"{engine} calls gpuhook")
+
+
+def _updates_carry_devices(engine: str) -> bool:
+    if engine != "podman":
+        return engine == "containerd"
+    version = re.search(rb"version (\d+)", child.run(["podman", "--version"], 5).output)
+    return bool(version and int(version[1]) >= 5)
 
 
 def _is_ours(program: str) -> bool:
     return os.path.realpath(program).endswith("gpuhook-hook")
-
-
-def _default_runtime(engine: str) -> str:
-    if engine == "podman":
-        name = hooks_d.last(engine, ROOT, ["engine", "runtime"]) or ""
-        paths = hooks_d.last(engine, ROOT, ["engine", "runtimes", name])
-        return str(paths[0] if paths else name)
-    name = hooks_d.last(engine, ROOT, ["crio", "runtime", "default_runtime"]) or ""
-    return str(
-        hooks_d.last(engine, ROOT, ["crio", "runtime", "runtimes", name, "runtime_path"]) or name
-    )
 
 
 def runtimes(_host: Host) -> Findings:

@@ -40,6 +40,7 @@ class Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
+        os.umask(0o022)  # engines' other users must be able to read what we write
         if os.environ.get("NO_COLOR"):
             ctx.color = False
         try:

@@ -57,8 +57,11 @@ def examine(bundle: Bundle, host: Host) -> Json:
         if "nvidia" in plan.modules and not host_setup.has_unbound_gpu(host):
             host.tried_modules["nvidia"] = "this node has no NVIDIA GPU that it could take"
             plan = planner.build(bundle, grant, host)
+        planner.check_engine_nodes(plan, bundle, grant, host)
         if plan.libraries and os.access(rootfs := bundle.rootfs(), os.R_OK | os.X_OK):
-            planner.fit_to_image(plan, Image(os.open(rootfs, FOLDER)), bundle, host)
+            planner.fit_to_image(
+                plan, Image(os.open(rootfs, FOLDER), os.open("/proc/self/fd", FOLDER)), bundle, host
+            )
     except Refusal as error:
         refusal = str(error).replace(host.prefix, "")
     if plan.host_nodes:
@@ -75,6 +78,7 @@ def examine(bundle: Bundle, host: Host) -> Json:
                 "reason": ignored.get(wish) or policy.TRUSTED_BECAUSE[wish.source],
             }
             for wish in asked
+            if wish in ignored or wish in grant.requests or request.is_void(wish.ids)
         ],
         "refusal": refusal,
         "modules": list(plan.modules),

@@ -78,6 +78,7 @@ class Container(Report):
     gpus: list[str]
     devices: list[str]
     lost: list[str]
+    outdated: str | None
 
 
 class Status(Report):

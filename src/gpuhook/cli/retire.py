@@ -3,26 +3,23 @@ from pathlib import Path
 
 import click
 
-from .. import cdi, engines
-from ..engines import daemons, setup
+from .. import cdi, engines, owner
+from ..engines import links
 from ..errors import Refusal
 from ..installation import program, which
 from ..request import VARIABLES
-from ..shim import find_runtime
 from .common import real_host, say
 
 
 @click.command("retire", hidden=True)
 def command() -> None:
     """Run by the package before its removal: let engines go on without gpuhook."""
-    shim, hook = (Path(daemons.LINKS, name) for name in ("gpuhook-runc", "gpuhook-hook"))
-    if hook.is_symlink():
-        setup.point(hook, which("true")[0])
-    if shim.is_symlink():
+    if (hook := Path(links.HOOK)).is_symlink():
+        links.point(hook, which("true")[0])
+    for shim in links.shims():
+        runtime = owner.pinned(str(shim)) or real_host().settings.runtime
         try:
-            setup.point(
-                shim, find_runtime(real_host().settings.runtime, {}, program("gpuhook-runc"))
-            )
+            links.point(shim, owner.find(runtime, {}, program("gpuhook-runc")))
         except Refusal as error:
             say(f"warning: {error}")
     for path in map(cdi.default_path, VARIABLES):

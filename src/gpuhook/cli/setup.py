@@ -1,11 +1,14 @@
 import difflib
+import os
 from pathlib import Path
 
 import click
 
 from .. import engines
 from ..engines import setup
-from ..engines.documents import read_text, under
+from ..engines import undo as undoing
+from ..engines.documents import Root
+from ..engines.facts import Options
 from .common import need_root, say
 
 COLOURS = {"+": "green", "-": "red"}
@@ -26,7 +29,14 @@ COLOURS = {"+": "green", "-": "red"}
     default="/",
     help="Change the files below this folder, as when building an image.",
 )
-def command(engine: str, dry_run: bool, undo: bool, via: str | None, root: Path) -> None:
+@click.option(
+    "--config",
+    metavar="FILE",
+    help="containerd's or Docker's main settings file.  [default: the one that it reads]",
+)
+def command(
+    engine: str, dry_run: bool, undo: bool, via: str | None, root: Path, config: str | None
+) -> None:
     """Register gpuhook with a container engine.
 
     Every other setting of the engine is kept, and a second run changes nothing.
@@ -39,22 +49,31 @@ def command(engine: str, dry_run: bool, undo: bool, via: str | None, root: Path)
     """
     if via and engine != "containerd":
         raise click.UsageError("--via is for containerd only")
-    texts = setup.backward(engine, root) if undo else setup.forward(engine, root, via)
-    if not texts:
+    if config and engine not in ("containerd", "docker"):
+        raise click.UsageError("--config is for containerd and docker only")
+    files = Root(root)
+    if config:  # either as the engine will name it, or as it lies below --root
+        config = os.path.abspath(config).removeprefix(str(root).rstrip("/"))
+    if undo:
+        undoing.plan(engine, files)
+    else:
+        setup.plan(engine, files, Options(via, config))
+    if not files.texts:
         say("Nothing to undo." if undo else f"{engine} calls gpuhook already; nothing to change.")
         return
-    shown = {path: text for path, text in texts.items() if not path.startswith(setup.UNDO_FOLDER)}
+    shown = {p: text for p, text in files.texts.items() if not p.startswith(undoing.FOLDER)}
     if dry_run:
         for path, text in shown.items():
-            before = (read_text(under(root, path)) or "").splitlines()
-            for line in difflib.unified_diff(
-                before, (text or "").splitlines(), path, path, lineterm=""
-            ):
+            before, after = (files.stored(path) or "").splitlines(), (text or "").splitlines()
+            for line in difflib.unified_diff(before, after, path, path, lineterm=""):
                 say(line.expandtabs(), COLOURS.get(line[:1]))
-        return
-    if root == Path("/"):
-        need_root("change an engine's settings")
-    setup.write(texts, root)
-    for path, text in shown.items():
-        say(f"{'Removed' if text is None else 'Wrote'} {path}")
-    say(engines.AFTERWARDS[engine])
+    else:
+        if files.is_live:
+            need_root("change an engine's settings")
+        setup.write(files)
+        for path, text in shown.items():
+            say(f"{'Removed' if text is None else 'Wrote'} {path}")
+    for remark in dict.fromkeys(files.remarks):
+        say(remark, "yellow")
+    if not dry_run:
+        say(engines.AFTERWARDS[engine])

@@ -2,7 +2,7 @@ from collections import defaultdict
 
 import click
 
-from .. import grants, records
+from .. import grants
 from ..fastjson import Json
 from .common import json_option, need_root, print_json, real_host, say, table
 
@@ -16,11 +16,12 @@ def command(as_json: bool) -> None:
     """
     need_root("ask the kernel about containers' devices")
     host = real_host()
-    records.sweep(host.store)
+    grants.sweep(host)
     containers: list[Json] = [
-        {key: record[key] for key in ("container", "pod", "name", "pid", "source", "gpus")}
-        | {"devices": list(record["nodes"]), "lost": lost}
-        for record, lost in grants.survey(host)
+        {key: s.record[key] for key in ("container", "pod", "name", "pid", "source", "gpus")}
+        | {"devices": list(s.record["nodes"]), "lost": [*s.lost, *s.moved, *s.gone]}
+        | {"outdated": s.outdated() or None}
+        for s in grants.survey(host)
     ]
     holders = defaultdict(list)
     for entry in containers:
@@ -46,6 +47,9 @@ def command(as_json: bool) -> None:
         table([["CONTAINER", "POD", "NAME", "GRANT", "GPUS"], *rows])
         for gpu, names in shared.items():
             say(f"{gpu} is shared by {', '.join(map(_short, names))}", "yellow")
+        for entry in containers:
+            if entry["outdated"]:
+                say(f"{_short(entry['container'])} needs a restart: {entry['outdated']}", "red")
         if not ok:
             say("Restore lost grants with: gpuhook repair", "red")
     raise SystemExit(not ok)

@@ -5,14 +5,13 @@ import sys
 
 import click
 
-from .. import __version__, cgroup, records, verify
+from .. import __version__, cgroup, grants, owner, verify
 from ..errors import Refusal
 from ..fastjson import Json
 from ..host import Host
 from ..installation import program
 from ..linux import child
 from ..policy import DRIVER_SIGNS
-from ..shim import find_runtime
 from ..vendors.nvidia import driver, gpus
 from ..verify import sandbox
 from .common import json_option, need_root, print_json, real_host, say
@@ -32,7 +31,7 @@ def command(as_json: bool, runtime: str | None) -> None:
     need_root("start containers")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that it still cleans up
     host = real_host()
-    path = find_runtime(runtime or host.settings.runtime, dict(os.environ), program("gpuhook-runc"))
+    path = owner.find(runtime or host.settings.runtime, dict(os.environ), program("gpuhook-runc"))
     devices = verify.subjects(host)
     checks: list[verify.Check] = []
     try:
@@ -46,7 +45,7 @@ def command(as_json: bool, runtime: str | None) -> None:
                     _show(check, checks[-1].gpu if checks else "")
                 checks.append(check)
     finally:
-        records.sweep(host.store)
+        grants.sweep(host)
     counts = {verdict: sum(c.verdict == verdict for c in checks) for verdict in COLOURS}
     if as_json:
         summary = {"ok": not counts["fail"], "complete": not counts["unproven"]}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from .. import cdi, files, grants, journal, records, start
+from .. import cdi, deadline, files, grants, journal, start
 from ..errors import Refusal, explain
 from ..fastjson import Json
 from ..host import Host
@@ -77,22 +77,22 @@ def command(interval: float, metrics: str | None, create_cdi: bool, once: bool) 
             _wait(events, time.monotonic() + interval)
 
 
-def _wait(events: Json, deadline: float) -> None:
-    while (left := deadline - time.monotonic()) > 0 and select.select([events], [], [], left)[0]:
+def _wait(events: Json, until: float) -> None:
+    while (left := until - time.monotonic()) > 0 and select.select([events], [], [], left)[0]:
         try:
             relevant = any(event.get("SUBSYSTEM") in SUBSYSTEMS for event in events.get())
         except (OSError, ValueError):  # events were dropped, or one is not text
             relevant = True
         if relevant:
-            deadline = min(deadline, time.monotonic() + SETTLE_SECONDS)
+            until = min(until, time.monotonic() + SETTLE_SECONDS)
 
 
 def _check(create_cdi: bool, first: bool) -> Json:
-    start.set_deadline()
+    deadline.arm()
     host = real_host()
     log = journal.logger(host, echo=True)
-    records.sweep(host.store)
-    repairs = sum(ok for ok, _ in repair_all(host, log))
+    grants.sweep(host)
+    repairs = sum(ok for ok, _ in repair_all(host, log, remind=False))
     survey = grants.survey(host)
     # Later, a module that is missing is one that someone is replacing.
     has_gpu = host.exists(DRIVER_SIGNS["nvidia"]) or host_setup.has_unbound_gpu(host)
@@ -103,7 +103,7 @@ def _check(create_cdi: bool, first: bool) -> Json:
         _refresh_cdi(kept, host, log)
     return {
         "containers": len(survey),
-        "lost_grants": sum(bool(lost) for _, lost in survey),
+        "lost_grants": sum(bool(s.lost or s.outdated()) for s in survey),
         "repairs_total": repairs,
         "nvidia_driver_ready": int(ready),
         "last_check_timestamp_seconds": int(time.time()),

@@ -1,74 +1,77 @@
-"""Work out the files that set an engine up, or put it back."""
+"""Work out the files that set an engine up, and write them."""
 
 import json
 import os
 from pathlib import Path
+from stat import S_IXOTH
 
 from .. import files
-from ..fastjson import Json
-from ..installation import program
-from . import daemons, hooks_d
-from .documents import Edit, dig, edited, load, parse, read_text, under
+from ..errors import Refusal
+from ..installation import hook_entry, is_our_hook, program
+from . import containerd, docker, hooks_d, links, undo
+from .documents import Edit, Root, dig, edited, parse
+from .facts import Options
 
-UNDO_FOLDER = "/var/lib/gpuhook"
-Texts = dict[str, str | None]  # path: its new text, or None to remove it
-
-
-def _undo_path(engine: str) -> str:
-    return f"{UNDO_FOLDER}/undo-{engine}.json"
+MAX_ROUNDS = 2
 
 
-def forward(engine: str, root: Path, via: str | None) -> Texts:
-    if engine == "containerd":
-        edits = daemons.containerd_edits(root, via)
-    else:
-        edits = daemons.docker_edits(root) if engine == "docker" else hooks_d.edits(engine, root)
-    undo: Json = load(under(root, _undo_path(engine)))
-    texts: Texts = {}
-    for edit in edits:
-        before = texts[edit.path] if edit.path in texts else read_text(under(root, edit.path))
-        after = edited(before, edit)
-        if after != before:
-            entry = undo.setdefault(edit.path, {"before": before, "after": before, "values": []})
-            entry["values"].insert(0, [edit.keys, dig(parse(edit.path, before), edit.keys)])
-            entry["after"] = after if entry["after"] == before else None
-            texts[edit.path] = after
-    return {_undo_path(engine): json.dumps(undo, indent=2) + "\n"} | texts if texts else {}
+def plan(engine: str, root: Root, options: Options) -> None:
+    """Fills in `root.texts`. The result is read again, as the engine would, until it has effect."""
+    record = root.load(undo.path_of(engine))
+    for _ in range(MAX_ROUNDS + 1):
+        edits = _edits(engine, root, options)
+        if not any([_apply(edit, root, record) for edit in edits]):  # noqa: C419 - all must run
+            break
+    if engine in hooks_d.LAYOUTS:  # its edits also keep our hook's entry current
+        edits = [] if any(map(is_our_hook, hooks_d.survey(engine, root).hooks.values())) else edits
+    if edits:
+        raise Refusal(f"{engine}'s other settings would override ours", "register gpuhook by hand")
+    if root.texts:
+        root.texts = {undo.path_of(engine): json.dumps(record, indent=2) + "\n"} | root.texts
+        if engine == "podman":
+            _check_other_users(root)
 
 
-def backward(engine: str, root: Path) -> Texts:
-    """Exactly the old file where no one has edited it since; else the old values."""
-    undo = load(under(root, _undo_path(engine)))
-    texts: Texts = {}
-    for path, entry in reversed(undo.items()):
-        text = read_text(under(root, path))
-        if text is not None and text == entry["after"]:
-            texts[path] = entry["before"]
-        elif text is not None:
-            for keys, value in entry["values"]:
-                text = edited(text, Edit(path, keys, value))
-            texts[path] = text
-    return texts | {_undo_path(engine): None} if undo else {}
+def _edits(engine: str, root: Root, options: Options) -> list[Edit]:
+    if engine in hooks_d.LAYOUTS:
+        return hooks_d.edits(engine, root)
+    return (
+        containerd.edits(root, options) if engine == "containerd" else docker.edits(root, options)
+    )
 
 
-def write(texts: Texts, root: Path) -> None:
-    for name in ("gpuhook-hook", "gpuhook-runc"):
-        link = f"{daemons.LINKS}/{name}"
-        if any(link in (text or "") for text in texts.values()):
-            point(under(root, link), program(name))
-    for path, text in texts.items():
-        file = under(root, path).resolve()
+def _apply(edit: Edit, root: Root, record: undo.Record) -> bool:
+    before = root.text(edit.path)
+    after = edited(before, edit)
+    if after != (before or ""):
+        entry = record.setdefault(edit.path, {"before": before, "after": before, "values": []})
+        old = dig(parse(edit.path, before), edit.keys) if edit.keys else None
+        entry["values"].insert(0, [edit.keys, old, edit.value])
+        entry["after"] = after if entry["after"] == before else None
+        root.texts[edit.path] = after
+    return after != (before or "")
+
+
+def _check_other_users(root: Root) -> None:
+    """Rootless podman reads the same files, and would fail on a hook that it cannot run."""
+    programs = (hook_entry()["path"], program("gpuhook-runc"), __file__)
+    paths = [Path(path) for name in programs for path in (name, os.path.realpath(name))]
+    closed = [up for path in paths for up in path.parents if not up.stat().st_mode & S_IXOTH]
+    if closed and root.is_live:
+        cause = f"gpuhook is installed below {closed[0]}, which other users cannot enter"
+        if (root.text("/etc/subuid") or "").strip():
+            remedy = "install it where they can, such as /opt/gpuhook"
+            raise Refusal(f"{cause}, so their containers would no longer start", remedy)
+        root.remarks.append(f"{cause}: rootless podman will not work.")
+
+
+def write(root: Root) -> None:
+    for path, target in root.links.items():
+        links.point(root.real(os.path.dirname(path)) / os.path.basename(path), target)
+    for path, text in root.texts.items():
+        file = root.real(path)
         if text is None:
             file.unlink(missing_ok=True)
         else:
             file.parent.mkdir(parents=True, exist_ok=True)
             files.replace(str(file), text.encode(), like=file.stat() if file.exists() else None)
-
-
-def point(link: Path, target: str) -> None:
-    """In one step, since an engine may be calling it."""
-    link.parent.mkdir(parents=True, exist_ok=True)
-    draft = link.with_suffix(".tmp")
-    draft.unlink(missing_ok=True)
-    draft.symlink_to(target)
-    os.replace(draft, link)

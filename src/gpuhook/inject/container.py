@@ -16,19 +16,51 @@ PIN_PLACES = ("/dev/.gpuhook", "/.gpuhook")
 class Container:
     """As a context manager: act in its mount namespace, creating files as its root."""
 
-    def __init__(self, pid: int, root: int, label: str = "") -> None:
-        self.image = Image(root)
-        self.owner = _root_user(pid)
+    image: Image  # once `open_image` has found it
+
+    def __init__(self, pid: int, label: str) -> None:
+        """Takes hold of all that needs more capabilities than we keep."""
+        try:
+            self._theirs = os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY)
+            self._top = os.open(f"/proc/{pid}/root", FOLDER)
+        except FileNotFoundError:
+            raise Refusal(f"the container's process {pid} has ended", "start it again") from None
+        self._pid = pid
         self._label = label
-        self._theirs = os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY)
+        self.owner: tuple[int, int] | None = None
+
+    def shares_our_mounts(self) -> bool:
+        return os.path.samestat(os.fstat(self._theirs), os.stat("/proc/self/ns/mnt"))
+
+    def confine(self) -> None:
+        if os.geteuid():  # a rootless runtime that no engine has put in a user namespace
+            with files.Descriptor(os.open(f"/proc/{self._pid}/ns/user", os.O_RDONLY)) as users:
+                linux.setns(users, linux.CLONE_NEWUSER)
+            linux.unshare(linux.CLONE_NEWNS)
+        self.owner = _root_user(self._pid)
         self._ours = os.open("/proc/self/ns/mnt", os.O_RDONLY)
         self._our_root = os.open("/", FOLDER)
+        self._descriptors = os.open("/proc/self/fd", FOLDER)
+        privileges.confine(as_other_user=self.owner is not None)
+
+    def open_image(self, bundle: Bundle) -> bool:
+        """False under a VM runtime, whose process has not mounted the container's root."""
+        try:
+            root = openat2(self._top, bundle.rootfs(), FOLDER, RESOLVE_IN_ROOT)
+        except FileNotFoundError:
+            return False
+        self.image = Image(root, self._descriptors)
+        places = [clean(mount.get("destination")) for mount in bundle.mounts]
+        if places and not any(self.image.is_mounted(place) for place in places):
+            return False
+        self.image.own_mounts = _own_mounts(root, bundle)
+        return True
 
     def __enter__(self) -> Image:
+        linux.setns(self._theirs, linux.CLONE_NEWNS)
         # A stray import must fail, and not load the container's code.
         self._finders, sys.meta_path = sys.meta_path, []
         self._umask = os.umask(0)
-        linux.setns(self._theirs, linux.CLONE_NEWNS)
         if self.owner:  # the host's root has no id in their file systems: EOVERFLOW
             privileges.set_file_owner(*self.owner)
         return self.image
@@ -54,7 +86,7 @@ class Container:
         return linux.fsmount("tmpfs", {"mode": "755"})
 
     def hold(self, mount: int) -> None:
-        """Keep `mount` alive, out of the way, for as long as the container. Call from inside."""
+        """Attach `mount` out of the way, so that parts of it can be bound. Call from inside."""
         for place in PIN_PLACES:
             above, name = os.path.split(place)
             try:
@@ -71,45 +103,6 @@ class Container:
             f"cannot make {' or '.join(PIN_PLACES)} in the container: {fault.strerror}",
             "give it a tmpfs at /dev",
         )
-
-
-def of_new(pid: int, inside: bool, bundle: Bundle) -> Container | None:
-    """The container whose root the runtime has mounted but not yet entered.
-
-    None under a VM runtime, whose pid is that of a process on the host.
-    """
-    try:
-        shared = os.path.samefile(f"/proc/{pid}/ns/mnt", "/proc/self/ns/mnt")
-        top = os.open(f"/proc/{pid}/root", FOLDER)
-    except FileNotFoundError:
-        raise Refusal(f"the container's process {pid} has ended", "start it again") from None
-    if shared and not inside:
-        if bundle.has_namespace("mount"):
-            return None
-        raise Refusal("the container has no mount namespace", "add one to linux.namespaces")
-    try:
-        root = openat2(top, bundle.rootfs(), FOLDER, RESOLVE_IN_ROOT)
-    except FileNotFoundError:
-        return None
-    if os.geteuid():  # a rootless runtime that no engine has put in a user namespace
-        linux.setns(os.open(f"/proc/{pid}/ns/user", os.O_RDONLY), linux.CLONE_NEWUSER)
-        linux.unshare(linux.CLONE_NEWNS)
-    container = Container(pid, root, bundle.get(str, "linux", "mountLabel"))
-    places = [clean(mount.get("destination")) for mount in bundle.mounts]
-    if places and not any(container.image.is_mounted(place) for place in places):
-        return None
-    container.image.own_mounts = _own_mounts(root, bundle)
-    return container
-
-
-def of_running(pid: int, own_dev: int | None) -> Container:
-    """`own_dev` is the st_dev of the tmpfs that it had at /dev when it started."""
-    container = Container(pid, os.open(f"/proc/{pid}/root", FOLDER))
-    if own_dev is not None:
-        dev = openat2(container.image.root, "dev", FOLDER, RESOLVE_NO_SYMLINKS)
-        if os.fstat(dev).st_dev == own_dev:
-            container.image.own_mounts["/dev"] = dev
-    return container
 
 
 def _own_mounts(root: int, bundle: Bundle) -> dict[str, int]:

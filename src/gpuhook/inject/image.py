@@ -17,11 +17,12 @@ MAX_NAMES = 1024
 
 
 class Image:
-    def __init__(self, root: int) -> None:
+    def __init__(self, root: int, descriptors: int) -> None:
+        """`descriptors` is this process's /proc/self/fd."""
         self.root = root
         self.own_mounts: dict[str, int] = {}  # the container's private tmpfs mounts, such as /dev
         self._folders: dict[str, int] = {}
-        self._descriptors = os.open("/proc/self/fd", FOLDER)
+        self._descriptors = descriptors
 
     def open(self, path: str, flags: int = FOLDER, cross_mounts: bool = False) -> int:
         top, _, rest = path[1:].partition("/")

@@ -1,21 +1,22 @@
 """System calls that `os` lacks, under the kernel's names, raising as `os` does.
 
-They go through `_ctypes`: `import ctypes` takes 1.5 ms more, and this needs one function of it.
 The numbers from 424 up are the same on every architecture.
 """
 
-import _ctypes
 import os
-from _struct import pack
 
-from .. import files
+from .. import cpython, files
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from struct import error as StructError
+    from struct import pack as pack
+    from struct import pack_into as pack_into
+    from struct import unpack_from as unpack_from
 
-    _c: Any
-_c = _ctypes
+    __all__ = ["StructError"]
+else:
+    pack, pack_into, unpack_from, StructError = cpython.structs()
 
 CLONE_NEWNS = 0x00020000
 CLONE_NEWCGROUP = 0x02000000
@@ -34,30 +35,22 @@ AT_EMPTY_PATH = 0x1000
 AT_RECURSIVE = 0x8000
 
 
-class _Long(_c._SimpleCData):  # type: ignore[misc]
-    _type_ = "l"
-
-
-class _Char(_c._SimpleCData):  # type: ignore[misc]
-    _type_ = "c"
-
-
-class _Function(_c.CFuncPtr):  # type: ignore[misc]
-    _flags_ = _c.FUNCFLAG_CDECL | _c.FUNCFLAG_USE_ERRNO
-    _restype_ = _Long
-
-
-_libc = _c.dlopen(None)
-_syscall = _Function(_c.dlsym(_libc, "syscall"))
+_libc = cpython.Libc()
+_syscall = _libc.function("syscall")
+address = _libc.address  # of a bytearray: valid for as long as the caller keeps that
 
 
 def _error(what: str) -> OSError:
-    number = _c.get_errno()
+    number = _libc.errno()
     return OSError(number, os.strerror(number), what)
 
 
+def _words(arguments: tuple[int | bytes | None, ...]) -> list[object]:
+    return [_libc.long(word) if type(word) is int else word for word in arguments]
+
+
 def syscall(what: str, number: int, *arguments: int | bytes | None) -> int:
-    result: int = _syscall(_Long(number), *[_Long(a) if type(a) is int else a for a in arguments])
+    result = _syscall(*_words((number, *arguments)))
     if result < 0:
         raise _error(what)
     return result
@@ -65,13 +58,8 @@ def syscall(what: str, number: int, *arguments: int | bytes | None) -> int:
 
 def libc(name: str, *arguments: int | bytes | None) -> None:
     """Call a function that returns an int, -1 for failure."""
-    if _Function(_c.dlsym(_libc, name))(*arguments) & 0xFFFFFFFF == 0xFFFFFFFF:
+    if _libc.function(name)(*_words(arguments)) & 0xFFFFFFFF == 0xFFFFFFFF:
         raise _error(name)
-
-
-def address(buffer: bytearray) -> int:
-    """Valid for as long as the caller keeps `buffer`."""
-    return int(_c.addressof(_Char.from_buffer(buffer)))
 
 
 def setns(fd: int, kind: int) -> None:

@@ -1,9 +1,8 @@
 """The bpf() commands that a cgroup's device filters need."""
 
 import os
-from _struct import pack, unpack_from
 
-from . import address, syscall
+from . import address, pack, syscall, unpack_from
 
 NUMBERS = {"x86_64": 321, "aarch64": 280}
 PROG_TYPE_CGROUP_DEVICE = 15
@@ -34,10 +33,27 @@ def prog_get_fd_by_id(program_id: int) -> int:
     return _bpf("PROG_GET_FD_BY_ID", 13, pack("I", program_id))
 
 
-def prog_name(program: int) -> str:
+def _info(program: int, instructions: bytearray | None = None) -> bytearray:
     info = bytearray(80)
+    if instructions:
+        info[20:40] = pack("<I8xQ", len(instructions), address(instructions))
     _bpf("OBJ_GET_INFO_BY_FD", 15, pack("IIQ", program, len(info), address(info)))
-    return info[64:].rstrip(b"\0").decode()
+    return info
+
+
+def prog_name(program: int) -> str:
+    return _info(program)[64:].rstrip(b"\0").decode()
+
+
+def prog_id(program: int) -> int:
+    return int(unpack_from("4xI", _info(program))[0])
+
+
+def prog_instructions(program: int) -> bytes:
+    """Empty where the kernel keeps them to itself."""
+    code = bytearray(unpack_from("20xI", _info(program))[0])
+    _info(program, code)
+    return bytes(code) if any(code) else b""
 
 
 def prog_load(instructions: bytes, name: str) -> int:

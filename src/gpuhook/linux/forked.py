@@ -3,6 +3,7 @@
 import os
 
 from .. import fastjson
+from ..deadline import Timeout
 from ..errors import Refusal, explain
 from ..fastjson import Json
 
@@ -18,7 +19,7 @@ def call(task: str, function: "Callable[[], Json]") -> Json:
         try:
             try:
                 reply = {"result": function()}
-            except Exception as error:
+            except (Exception, Timeout) as error:
                 reply = {"error": explain(error)}
             with open(writer, "wb") as pipe:
                 pipe.write(fastjson.dumps(reply))

@@ -1,29 +1,29 @@
 """Give up what the hook does not need, before it touches the image."""
 
-import _signal
+from . import libc, pack
 
-import prctl
-
-from . import libc
-
+DAC_OVERRIDE, SETGID, SETUID, NET_ADMIN, SYS_CHROOT, SYS_ADMIN, MKNOD = 1, 6, 7, 12, 18, 21, 27
 NEEDED = (
-    prctl.CAP_SYS_ADMIN,  # mounts, setns and bpf
-    prctl.CAP_SYS_CHROOT,  # setns into a mount namespace
-    prctl.CAP_NET_ADMIN,  # bpf asks for it to list a cgroup's filters
-    prctl.CAP_MKNOD,
-    prctl.CAP_DAC_OVERRIDE,  # an image's folders may belong to anyone
+    SYS_ADMIN,  # mounts, setns and bpf
+    SYS_CHROOT,  # setns into a mount namespace
+    NET_ADMIN,  # bpf asks for it to list a cgroup's filters
+    MKNOD,
+    DAC_OVERRIDE,  # an image's folders may belong to anyone
 )
-TO_ACT_AS_ANOTHER_USER = (prctl.CAP_SETUID, prctl.CAP_SETGID)
+SET_PDEATHSIG, SET_DUMPABLE, SET_SECUREBITS, SET_NO_NEW_PRIVS = 1, 4, 28, 38
+NO_SETUID_FIXUP = 1 << 2
+SIGKILL = 9
+CAPABILITY_VERSION_3 = 0x20080522
 
 
-def confine(as_other_user: bool) -> None:
-    keep = NEEDED + (TO_ACT_AS_ANOTHER_USER if as_other_user else ())
-    prctl.set_no_new_privs(1)
+def confine(*, as_other_user: bool) -> None:
+    keep = sum(1 << bit for bit in NEEDED + ((SETUID, SETGID) if as_other_user else ()))
+    _prctl(SET_NO_NEW_PRIVS, 1)  # so no exec can bring the rest back
     if as_other_user:
-        prctl.securebits.no_setuid_fixup = True  # else a change of fsuid drops two of NEEDED
-    # One call for all three sets. With no_new_privs, no exec can bring the rest back.
-    unwanted = [number for number in prctl.ALL_CAPS if number not in keep]
-    prctl.set_caps((unwanted, list(prctl.ALL_FLAGS), False))
+        _prctl(SET_SECUREBITS, NO_SETUID_FIXUP)  # else a change of fsuid drops two of NEEDED
+    with open("/proc/self/status", "rb") as status:
+        keep &= int(status.read().partition(b"CapPrm:")[2].split()[0], 16)
+    libc("capset", pack("II", CAPABILITY_VERSION_3, 0), pack("6I", keep, keep, 0, 0, 0, 0))
     _shield()
 
 
@@ -35,5 +35,9 @@ def set_file_owner(uid: int, gid: int) -> None:
 
 
 def _shield() -> None:
-    prctl.set_dumpable(0)
-    prctl.set_pdeathsig(_signal.SIGKILL)
+    _prctl(SET_DUMPABLE, 0)
+    _prctl(SET_PDEATHSIG, SIGKILL)
+
+
+def _prctl(option: int, value: int) -> None:
+    libc("prctl", option, value, 0, 0, 0)

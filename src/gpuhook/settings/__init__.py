@@ -44,9 +44,21 @@ def load(store: Store, prefix: str = "") -> Settings:
     return settings
 
 
+def broken(store: Store, fault: str) -> Settings:
+    """For this process alone: the fault may pass."""
+    settings = Settings()
+    earlier = _earlier(store)
+    vars(settings).update({key: earlier[key] for key in ("runtime", "log_file") if key in earlier})
+    settings.error = fault
+    return settings
+
+
+def _earlier(store: Store) -> Json:
+    previous = store.get(SNAPSHOT)
+    return (previous.get("value") if isinstance(previous, dict) else None) or {}
+
+
 def _snapshot(store: Store, prefix: str) -> Json:
     from . import reader
 
-    previous = store.get(SNAPSHOT)
-    earlier = previous.get("value") if isinstance(previous, dict) else None
-    return reader.snapshot(paths(prefix), earlier or {})
+    return reader.snapshot(paths(prefix), _earlier(store))

@@ -1,5 +1,6 @@
 """From the TOML files to validated values. Runs when the files have changed."""
 
+import errno
 import os
 import tomllib
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from ..errors import Refusal
 
 MAX_BYTES = 1 << 20
+PASSING_FAULTS = (errno.EIO, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ESTALE, errno.EINTR)
 
 
 def parse(path: str) -> dict[str, Any]:
@@ -17,6 +19,8 @@ def parse(path: str) -> dict[str, Any]:
             raise Refusal(f"{path} is larger than 1 MiB", "correct or remove the file")
         return tomllib.loads(data.decode("utf-8-sig"))
     except OSError as error:
+        if error.errno in PASSING_FAULTS:  # no fact about the file, so nothing to remember
+            raise
         raise Refusal(f"cannot read {path}: {error.strerror}", "check the file") from None
     except UnicodeDecodeError:
         raise Refusal(f"{path} is not UTF-8 text", "save it as UTF-8") from None
@@ -51,9 +55,10 @@ def _runtime(paths: list[str]) -> str:
     """A mistake elsewhere must not hand running containers over to another runtime."""
     for path in reversed(paths):
         try:
-            runtime = parse(path).get("runtime")
+            if "runtime" in (table := parse(path)):
+                from . import model
+
+                return str(model.validate(path, {"runtime": table["runtime"]})["runtime"])
         except Refusal:
             continue
-        if isinstance(runtime, str):
-            return runtime
     return ""

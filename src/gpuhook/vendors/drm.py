@@ -18,17 +18,17 @@ def discover(vendor: str, host: Host) -> list[DrmGpu]:
         from .amd import find
     else:
         from .intel import find
-    return find(host)
+    gpus = find(host)
+    for gpu in gpus:
+        if len(partitions := [other for other in gpus if other.address == gpu.address]) > 1:
+            gpu.lasting_id = f"{gpu.address}/{partitions.index(gpu)}"
+    return gpus
 
 
 def add(plan: Plan, request: Request, host: Host) -> None:
     gpus = discover(request.vendor, host)
     by_engine = request.source == "engine"
-    if by_engine:
-        granted = {minor for major, minor in request.numbers if major == DRM_MAJOR}
-        chosen = [gpu for gpu in gpus if granted & set(gpu.nodes.values())]
-    else:
-        chosen = _select(request, gpus)
+    chosen = granted(request, gpus) if by_engine else _select(request, gpus)
     for gpu in chosen:
         plan.gpus.append(gpu)
         for name, minor in gpu.nodes.items():
@@ -42,6 +42,11 @@ def add(plan: Plan, request: Request, host: Host) -> None:
             plan.nodes["/dev/kfd"] = (major, 0)
 
 
+def granted(request: Request, gpus: list[DrmGpu]) -> list[DrmGpu]:
+    minors = {minor for major, minor in request.numbers if major == DRM_MAJOR}
+    return [gpu for gpu in gpus if minors & set(gpu.nodes.values())]
+
+
 def _select(request: Request, gpus: list[DrmGpu]) -> list[DrmGpu]:
     chosen: list[DrmGpu] = []
     for name in distinct(request.ids):
@@ -49,7 +54,7 @@ def _select(request: Request, gpus: list[DrmGpu]) -> list[DrmGpu]:
             return []
         if name.lower() == "all" and (gpus or request.source == "env"):
             return gpus
-        found = _matches(name, gpus)
+        found = matches(name, gpus)
         if not found:
             valid = "; ".join(", ".join(ids(gpu)) for gpu in gpus)
             raise Refusal(
@@ -63,10 +68,11 @@ def _select(request: Request, gpus: list[DrmGpu]) -> list[DrmGpu]:
 
 
 def ids(gpu: DrmGpu) -> list[str]:
-    return [name for name in (gpu.index, gpu.uuid, gpu.address, *gpu.nodes) if name]
+    names = (gpu.index, gpu.uuid, gpu.address, *gpu.nodes, gpu.lasting_id)
+    return list(dict.fromkeys(filter(None, names)))
 
 
-def _matches(name: str, gpus: list[DrmGpu]) -> list[DrmGpu]:
+def matches(name: str, gpus: list[DrmGpu]) -> list[DrmGpu]:
     """A unique id or an address selects all of a GPU's partitions."""
     first, dash, last = name.partition("-")
     last = last if dash else first
@@ -77,4 +83,8 @@ def _matches(name: str, gpus: list[DrmGpu]) -> list[DrmGpu]:
     unique = "0x" + lower.removeprefix("0x").lstrip("0")
     if not lower.startswith("0x") and len(lower) <= 8:
         unique = "too short to be one"
-    return [gpu for gpu in gpus if name in gpu.nodes or lower == gpu.address or unique == gpu.uuid]
+    return [
+        gpu
+        for gpu in gpus
+        if name in gpu.nodes or lower in (gpu.address, gpu.lasting_id) or unique == gpu.uuid
+    ]

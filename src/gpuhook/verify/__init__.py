@@ -65,12 +65,7 @@ def _check(
     gpu: Gpu, own: list[Numbers], every: list[Numbers], sandbox: Sandbox, host: Host
 ) -> Iterator[Check]:
     others = [pair for pair in every if pair not in own]
-    marker = gpu.address
-    if isinstance(gpu, DrmGpu):
-        marker = next(iter(gpu.nodes))
-    elif gpu.slice:
-        marker = f"MIG-{gpu.address}/{gpu.slice}"
-    with sandbox.container((gpu.vendor, marker)) as container:
+    with sandbox.container((gpu.vendor, gpu.lasting_id)) as container:
         before = container.ask(devices=every, libraries=gpu.vendor == "nvidia")
         yield _opens(gpu, before, own)
         yield _denied(gpu.name, "the others are denied", before, others)

@@ -1,6 +1,6 @@
 """Short containers that need no image: their root holds this interpreter, and nothing else."""
 
-import _ctypes
+import ctypes
 import json
 import os
 import select
@@ -63,7 +63,7 @@ class Sandbox:
         self._runtime = [runtime, f"--root={folder}/state", *["--systemd-cgroup"] * self.systemd]
         self._folder, self._host = folder, host
         self._rootfs = folder / "rootfs"
-        for program in (PYTHON, getattr(_ctypes, "__file__", PYTHON)):
+        for program in (PYTHON, getattr(sys.modules[ctypes.Array.__module__], "__file__", PYTHON)):
             containers.copy_program(program, self._rootfs, program)
         libc = next(self._rootfs.rglob("libc.so.6"))
         for name in GLIBC_PARTS:

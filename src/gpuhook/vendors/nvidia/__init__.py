@@ -25,7 +25,7 @@ def add(plan: Plan, request: Request, bundle: Bundle, grant: Grant, host: Host) 
     plan.driver_version = gpus.driver_version(host)
     wanted = capabilities(bundle.env, host.settings.capabilities)
     cards = gpus.read(host)
-    devices = gpus.select(request, cards, host, plan.notes)
+    devices = gpus.select(request, bundle, cards, host, plan.notes)
     plan.gpus += devices
     plan.device_roots = [host.prefix + root for root in driver.device_roots(host)]
     add_nodes(plan, devices, wanted, host)

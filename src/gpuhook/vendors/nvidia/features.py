@@ -136,11 +136,7 @@ def _add_mig_management(
             plan.notes.append(f"{variable} is skipped: this driver has no MIG")
             continue
         # Slices come and go under a manager, so it gets the caps of all that could exist.
-        prefixes = tuple(f"gpu{device.minor}/" for device in whole)
-        rows = map(str.split, host.text("/proc/driver/nvidia-caps/mig-minors").splitlines())
-        minors = [
-            int(r[1]) for r in rows if len(r) == 2 and r[0].startswith(prefixes) and is_number(r[1])
-        ]
+        minors = [number for device in whole for number in mig.possible_caps(device, host)]
         plan.nodes |= gpus.cap_nodes(host, [minor, *minors])
         view = plan.view_of(PROC)
         for folder in (path, *(f"capabilities/gpu{device.minor}" for device in whole)):

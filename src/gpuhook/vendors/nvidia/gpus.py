@@ -3,6 +3,7 @@
 import time
 
 from ... import files
+from ...bundle import Bundle
 from ...errors import Refusal, quoted
 from ...fastjson import Json
 from ...host import Host, drm_minor, is_number
@@ -34,6 +35,7 @@ class Device(Gpu):
     def part(self, gi: int, ci: int) -> "Device":
         device = Device(self.folder, "", self.stamp)
         vars(device).update(vars(self), slice=f"{gi}/{ci}", caps={})
+        device.lasting_id = f"MIG-{self.address}/{device.slice}"
         return device
 
     def nodes(self, host: Host) -> dict[str, tuple[int, int]]:
@@ -132,17 +134,21 @@ def read(host: Host, patience: float = PLACEHOLDER_SECONDS) -> list[Device]:
     return cards
 
 
-def select(request: Request, cards: list[Device], host: Host, notes: list[str]) -> list[Device]:
+def select(
+    request: Request, bundle: Bundle, cards: list[Device], host: Host, notes: list[str]
+) -> list[Device]:
     if request.source == "engine":
         chosen = [card for card in cards if (NVIDIA_MAJOR, card.minor) in request.numbers]
-        caps = {minor for major, minor in request.numbers if major == host.major("nvidia-caps")}
         if not chosen:
             raise _unknown(request.numbers, "the engine granted no node of a known GPU:", cards)
-        if not caps:
+        major = host.major("nvidia-caps")
+        listed = {d.get("minor") or 0 for d in bundle.devices if d.get("major") == major}
+        if not listed:
             return chosen
         from . import mig
 
-        return [d for card in chosen for d in mig.with_caps(card, caps, host) or [card]]
+        readable = {pair[1] for pair in bundle.granted_nodes("r").values() if pair[0] == major}
+        return [d for card in chosen for d in mig.granted(card, listed, readable, host) or [card]]
     names = distinct([_bare(name) for name in request.ids])
     blanket = next((name for name in names if name in ("all", "none")), None)
     if blanket == "none":

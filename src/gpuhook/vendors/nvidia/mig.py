@@ -27,23 +27,40 @@ def cap_minor(path: str, host: Host) -> int | None:
     return int(minor) if is_number(minor) else None
 
 
-def _device(card: Device, gi: int, ci: int, host: Host) -> Device | None:
+def device(card: Device, gi: int, ci: int, host: Host) -> Device | None:
     """With both capabilities, or not at all."""
-    device = card.part(gi, ci)
+    found = card.part(gi, ci)
     for path in (f"{_folder(card)}/gi{gi}/access", f"{_folder(card)}/gi{gi}/ci{ci}/access"):
         minor = cap_minor(path, host)
         if minor is None:
             return None
-        device.caps[path] = minor
-    return device
+        found.caps[path] = minor
+    return found
 
 
 def instances(card: Device, host: Host) -> list[Device]:
-    return [device for gi, ci in slices(card, host) if (device := _device(card, gi, ci, host))]
+    return [found for gi, ci in slices(card, host) if (found := device(card, gi, ci, host))]
 
 
-def with_caps(card: Device, granted: set[int], host: Host) -> list[Device]:
-    return [device for device in instances(card, host) if set(device.caps.values()) <= granted]
+def possible_caps(card: Device, host: Host) -> list[int]:
+    """The minors of every slice that this GPU could have."""
+    rows = map(str.split, host.text("/proc/driver/nvidia-caps/mig-minors").splitlines())
+    prefix = f"gpu{card.minor}/"
+    return [int(r[1]) for r in rows if len(r) == 2 and r[0].startswith(prefix) and is_number(r[1])]
+
+
+def granted(card: Device, listed: set[int], readable: set[int], host: Host) -> list[Device]:
+    """The slices that an engine's nodes stand for. None means that it granted the whole GPU."""
+    found = [part for part in instances(card, host) if set(part.caps.values()) <= readable]
+    rest = listed - {minor for part in found for minor in part.caps.values()}
+    is_manager = cap_minor("capabilities/mig/config", host) in readable
+    if rest and not is_manager and (stray := rest & set(possible_caps(card, host))):
+        raise Refusal(
+            f"the engine grants nvidia-cap{min(stray)} of GPU {card.index}, "
+            "which is not part of a whole MIG device that exists now",
+            "restart the device plugin after repartitioning, and recreate the pod",
+        )
+    return found
 
 
 def aliases(
@@ -82,9 +99,12 @@ def find(name: str, cards: list[Device], host: Host) -> Device:
         known, failure = aliases(cards, host)
         valid = list(known)
         target = next((known[alias] for alias in known if gpus.same_uuid(alias, name)), None)
-    if target and (device := _device(*target, host)):
-        return device
-    valid += [device.name for card in cards for device in instances(card, host)]
+    if target and (found := device(*target, host)):
+        # Its numbers go to the next slice that is made in its place; its UUID does not.
+        uuids = (alias for alias in valid if known[alias] == target and alias.startswith("MIG-"))
+        found.lasting_id = next(uuids, found.lasting_id)
+        return found
+    valid += [other.name for card in cards for other in instances(card, host)]
     remedy = f"valid ids: {', '.join(valid)}" if valid else "this node has no MIG device"
     if failure:
         raise Refusal(f"cannot resolve {quoted(name)}, as NVML failed ({failure})", remedy)

@@ -1,0 +1,134 @@
+"""A grant names devices, and rules name numbers. This tells when the two have come apart."""
+
+from ..errors import Refusal
+from ..fastjson import Json
+from ..host import Host
+from ..plan import Plan
+from ..policy import DRIVER_SIGNS
+from ..request import DRM_MAJOR, NVIDIA_FIRST_CONTROL_MINOR, NVIDIA_MAJOR, is_nvidia_gpu
+from . import drm
+from .nvidia import gpus, mig
+
+Pair = tuple[int, int]
+
+
+def outdated(record: Json, host: Host) -> tuple[dict[str, str], dict[str, str]]:
+    """A running container's nodes that lead nowhere, and those whose numbers are no longer theirs.
+
+    Each comes with its reason. Whatever cannot be found out counts as unchanged.
+    """
+    gone: dict[str, str] = {}
+    moved: dict[str, str] = {}
+    nodes = {path: (major, minor) for path, (major, minor) in record["nodes"].items()}
+    for driver, major in record["majors"].items():
+        if major not in (NVIDIA_MAJOR, DRM_MAJOR) and (now := host.major(driver)) != major:
+            paths = [path for path, pair in nodes.items() if pair[0] == major]
+            if now is None and major not in host.majors.values():
+                gone |= dict.fromkeys(paths, f"{driver} is not loaded")
+            else:
+                moved |= dict.fromkeys(paths, f"{driver} was reloaded and has a new number")
+    if not host.exists(DRIVER_SIGNS["nvidia"]):
+        ours = (path for path in nodes if path.startswith("/dev/nvidia") and path not in moved)
+        gone |= dict.fromkeys(ours, "the NVIDIA driver is not loaded")
+    # Records of release 0.1 have only the names, which serve as well where they are UUIDs.
+    ids = record.get("ids") or [_id_of(name) for name in record["gpus"]]
+    own = [_numbers(vendor, name, host) for vendor, name in ids]
+    if None not in own:
+        valid = {pair for numbers in own for pair in numbers or ()}
+        has_slices = any(name.startswith("MIG-") for _, name in ids)
+        is_manager = (
+            "/dev/nvidia-caps/nvidia-cap1" in nodes or "/dev/nvidia-caps/nvidia-cap2" in nodes
+        )
+        for path, pair in nodes.items():
+            if pair in valid or path in gone or path in moved:
+                continue
+            if path.startswith("/dev/nvidia-caps/") and has_slices and not is_manager:
+                moved[path] = "its MIG device no longer exists"
+            elif pair in _taken(host):
+                moved[path] = f"{path} is now another GPU"
+            elif pair[0] == DRM_MAJOR or is_nvidia_gpu(*pair):
+                gone[path] = f"{path} is no longer its GPU"
+    return gone, moved
+
+
+def _id_of(name: str) -> tuple[str, str]:
+    vendor, _, rest = name.partition(":")
+    return (vendor, rest) if vendor in ("amd", "intel") else ("nvidia", name)
+
+
+def _cards(host: Host) -> list[gpus.Device]:
+    if "cards" not in host.memo:
+        host.memo["cards"] = gpus.read(host)
+    return list(host.memo["cards"])
+
+
+def _drm_gpus(vendor: str, host: Host) -> list[drm.DrmGpu]:
+    if vendor not in host.memo:
+        host.memo[vendor] = drm.discover(vendor, host)
+    return list(host.memo[vendor])
+
+
+def _numbers(vendor: str, name: str, host: Host) -> set[Pair] | None:
+    """The numbers that a device has now. None where that cannot be told."""
+    if vendor != "nvidia":
+        found = drm.matches(name, _drm_gpus(vendor, host))
+        return {(DRM_MAJOR, minor) for gpu in found for minor in gpu.nodes.values()}
+    cards = _cards(host)
+    whole, *part = name.removeprefix("MIG-").split("/")
+    if name.startswith("MIG-") and not part:
+        if "aliases" not in host.memo:
+            host.memo["aliases"] = mig.aliases(cards, host, needed=False)
+        known, failure = host.memo["aliases"]
+        if name not in known:
+            return None if failure else set()
+        whole, part = known[name][0].address, list(known[name][1:])
+    card = next((card for card in cards if whole in (card.address, card.uuid)), None)
+    if card is None:
+        return set() if gpus.pci_numbers(whole) or all(card.uuid for card in cards) else None
+    try:
+        numbers = {*card.nodes(host).values(), *card.drm_nodes(host).values()}
+        if part and (device := mig.device(card, int(part[0]), int(part[1]), host)):
+            numbers |= set(device.nodes(host).values())
+    except Refusal:
+        return None
+    return numbers
+
+
+def _taken(host: Host) -> set[Pair]:
+    """The numbers of every GPU."""
+    taken = {(NVIDIA_MAJOR, card.minor) for card in _cards(host) if card.minor is not None}
+    taken |= {pair for card in _cards(host) for pair in card.drm_nodes(host).values()}
+    others = (gpu for vendor in ("amd", "intel") for gpu in _drm_gpus(vendor, host))
+    return taken | {(DRM_MAJOR, minor) for gpu in others for minor in gpu.nodes.values()}
+
+
+def check_engine_nodes(
+    plan: Plan, granted: dict[str, Pair], by_lasting_ids: bool, host: Host
+) -> None:
+    """Refuse nodes that the engine took from before a driver was reloaded.
+
+    They come from a CDI spec, the kubelet's checkpoint or the host's /dev, and would stay allowed.
+    """
+    remedy = "run `gpuhook cdi generate` again, or recreate the pod, and start it again"
+    caps = host.major("nvidia-caps")
+    for path, (major, minor) in granted.items():
+        expected = (caps, minor) if path.startswith("/dev/nvidia-caps/") else plan.nodes.get(path)
+        is_dynamic = 234 <= major <= 254 or 384 <= major <= 511
+        if expected and is_dynamic and minor == expected[1] and major != expected[0]:
+            raise Refusal(f"the engine grants {path} as {major}:{minor}, a stale number", remedy)
+    theirs, ours = set(granted.values()), set(plan.nodes.values())
+    if not by_lasting_ids or not theirs - ours or not ours - theirs:
+        return
+    families = [{pair for pair in theirs | ours if pair[0] == caps and pair[1] > 2}]
+    for vendor in {gpu.vendor for gpu in plan.gpus}:
+        if vendor == "nvidia":
+            cards = _cards(host)
+            families.append({(NVIDIA_MAJOR, minor) for minor in range(NVIDIA_FIRST_CONTROL_MINOR)})
+            families.append({pair for card in cards for pair in card.drm_nodes(host).values()})
+        else:
+            found = _drm_gpus(vendor, host)
+            families.append({(DRM_MAJOR, minor) for gpu in found for minor in gpu.nodes.values()})
+    for family in families:
+        if family & (ours - theirs) and (extra := family & (theirs - ours)):
+            cause = "the engine grants {}:{}, which is no longer the GPU that the marker names"
+            raise Refusal(cause.format(*min(extra)), remedy)
