@@ -16,7 +16,7 @@ from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
-from gpuhook import sim
+from gpuhook import linux, sim
 from gpuhook.installation import SYSTEM_PATH
 from gpuhook.request import marker
 from gpuhook.sim import containers, namespace
@@ -228,7 +228,7 @@ class Container:
             text=True,
             **options,
         )
-        with open(os.pidfd_open(self.shell.pid)) as process:  # wait(timeout) would poll
+        with open(linux.pidfd_open(self.shell.pid)) as process:  # wait(timeout) would poll
             select.select([process], [], [], 120)
         self.create_seconds = time.perf_counter() - began
         if self.shell.wait(1):

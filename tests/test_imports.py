@@ -5,7 +5,7 @@ from harness import SHIM, hook_entry, run
 
 NO_GPU = {"_json"}
 GPU = NO_GPU | {"os", "stat", "posixpath", "genericpath", "_collections_abc"}
-GPU |= {"errno", "_struct", "_ctypes", "_stat"}
+GPU |= {"abc", "_abc", "errno", "_struct", "_ctypes", "_stat"}
 FIRST = {"gpuhook", "gpuhook.errors", "gpuhook.fastjson", "gpuhook.cpython"}
 
 

@@ -11,7 +11,7 @@ from .bundle import OUR_RULE, load
 from .errors import Refusal
 from .fastjson import Json
 from .host import Host
-from .linux import child
+from .linux import child, memfd_create
 from .plan import rule_for
 from .runtime_args import Call
 
@@ -29,7 +29,7 @@ def keep_rules(call: Call, runtime: str, environment: dict[str, str], host: Host
     if devices and isinstance(devices, list) and not host.rootless:
         ours = _rules(call, runtime, environment, host)
         data = fastjson.dumps(resources | {"devices": devices + ours})
-    copy = os.memfd_create("resources", 0)  # the runtime inherits it
+    copy = memfd_create("resources", inheritable=True)
     os.write(copy, data)
     os.lseek(copy, 0, os.SEEK_SET)
     place = call.places["resources"]

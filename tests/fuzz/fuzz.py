@@ -10,7 +10,7 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["gpuhook"]):
-    from gpuhook import elf, ldcache, planner, policy, request, runtime_args, sim
+    from gpuhook import elf, ldcache, linux, planner, policy, request, runtime_args, sim
     from gpuhook.bundle import Bundle
     from gpuhook.errors import Refusal
     from gpuhook.host import Host
@@ -26,7 +26,7 @@ host.add_mig_device(0, 1)
 host.write("/etc/gpuhook/config.toml", 'trust_env = "always"')
 host.write("/sys/class/kfd/kfd/topology/nodes/1/properties", "drm_render_minor 130\nunique_id 77\n")
 nvml.ask = lambda *_, **__: ({}, "not asked")  # a child for each input would take all the time
-memory = os.memfd_create("elf")
+memory = linux.memfd_create("elf")
 PROCFS = [
     path for top in ("proc", "sys") for path in sorted(host.path(top).rglob("*")) if path.is_file()
 ]

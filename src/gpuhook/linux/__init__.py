@@ -74,6 +74,16 @@ def flock(fd: int) -> None:
         pass
 
 
+def memfd_create(name: str, *, inheritable: bool = False) -> int:
+    """`os` lacks this and the next in a Python that was built for an old glibc."""
+    number = 319 if os.uname().machine == "x86_64" else 279
+    return syscall("memfd_create", number, name.encode(), int(not inheritable))
+
+
+def pidfd_open(pid: int) -> int:
+    return syscall("pidfd_open", 434, pid, 0)
+
+
 def unshare(kind: int) -> None:
     libc("unshare", kind)
 

@@ -5,6 +5,7 @@ import select
 
 from ..errors import Refusal
 from ..installation import ENV, which
+from . import memfd_create, pidfd_open
 
 SIGKILL = 9
 MAX_OUTPUT = 1 << 20
@@ -27,14 +28,14 @@ class Child:
         found = which(command[0])
         if not found:
             raise Refusal(f"{command[0]} is not installed", "install it on the host")
-        self._output, self._errors = os.memfd_create("stdout"), os.memfd_create("stderr")
+        self._output, self._errors = memfd_create("stdout"), memfd_create("stderr")
         streams = [
             (os.POSIX_SPAWN_OPEN, 0, "/dev/null", os.O_RDONLY, 0),
             (os.POSIX_SPAWN_DUP2, self._output, 1),
             (os.POSIX_SPAWN_DUP2, self._errors, 2),
         ]
-        self._pid = os.posix_spawn(found[0], command, env or ENV, file_actions=streams, setsid=True)
-        self._process = os.pidfd_open(self._pid)
+        self._pid = os.posix_spawn(found[0], command, env or ENV, file_actions=streams, setpgroup=0)
+        self._process = pidfd_open(self._pid)
 
     def wait(self, seconds: float) -> Result | None:
         if not select.select([self._process], [], [], seconds)[0]:
