@@ -12,34 +12,23 @@ import random
 import shutil
 import statistics
 import subprocess
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
-import real_files
-from harness import (
-    BIN,
-    DRIVER,
-    HOOK,
-    LIBS,
-    SHIM,
-    TESTS,
-    Container,
-    Nvml,
-    apply_cdi,
-    build_image,
-    compile_c,
-    gpuhook,
-    hook_entry,
-    put,
-    run,
-)
 from peer import Peer
+from support import real_files
+from support.container import Container, apply_cdi
+from support.hosts import DRIVER, LIBS, Nvml
+from support.images import build_image, compile_c, put
+from support.programs import BIN, HOOK, SHIM, TESTS, gpuhook, hook_entry, run
 
-from gpuhook import cgroup, linux, sim
-from gpuhook.installation import ENV
+from gpuhook import sim
+from gpuhook.apply.cgroup.group import MOUNT as CGROUPS
+from gpuhook.apply.cgroup.group import is_unified
+from gpuhook.base.linux.mounts import MS_BIND, mount, mounted
+from gpuhook.base.programs import ENV
 from gpuhook.sim import namespace
 from gpuhook.sim.library import shared_object
 
@@ -73,7 +62,7 @@ class Bench:
         layers = (
             f"lowerdir={root},upperdir={self.host.path('upper')},workdir={self.host.path('work')}"
         )
-        namespace.mount("overlay", self.host.path(DRIVER), "overlay", data=layers)
+        mount("overlay", self.host.path(DRIVER), "overlay", data=layers)
         self.libs = f"{LIBS}/nvidia/current"
         (library,) = self.host.path(self.libs).glob("libcuda.so.*.*")
         self.version = library.name.removeprefix("libcuda.so.")
@@ -222,7 +211,7 @@ class Bench:
 
     def features(self):
         flags = ("-shared", "-fPIC", "-Wl,-soname,libnvidia-ml.so.1")
-        library = compile_c(TESTS / "c/nvml.c", self.scratch / "nvml.so", *flags)
+        library = compile_c(TESTS / "support/c/nvml.c", self.scratch / "nvml.so", *flags)
         nvml = Nvml(self.host, library)  # it has MIG devices, so it takes the mock's place
         os.replace(
             f"{LIBS}/libnvidia-ml.so.{sim.VERSION}", f"{self.libs}/libnvidia-ml.so.{self.version}"
@@ -363,17 +352,13 @@ def main():
     parser.add_argument("--brief", action="store_true", help="only the first table of starts")
     parser.add_argument("--systemd", action="store_true", help="use the systemd cgroup driver")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory(prefix="gpuhook-bench-") as folder, ExitStack() as stack:
-        namespace.enter_private(scratch := Path(folder))
-        stack.callback(linux.libc, "umount2", os.fsencode(scratch), namespace.MNT_DETACH)
-        if not cgroup.is_unified():
-            stack.enter_context(namespace.mounted("cgroup2", cgroup.MOUNT, "cgroup2"))
+    with namespace.private("gpuhook-bench-") as scratch, ExitStack() as stack:
+        if not is_unified():
+            stack.enter_context(mounted("cgroup2", CGROUPS, "cgroup2"))
         bench = Bench(scratch, options)
         for name in ("systemd", "dbus") if options.systemd else ():
             bench.host.path(f"/run/{name}").mkdir()
-            namespace.mount(
-                f"/run/{name}", bench.host.path(f"/run/{name}"), flags=namespace.MS_BIND
-            )
+            mount(f"/run/{name}", bench.host.path(f"/run/{name}"), flags=MS_BIND)
         stack.enter_context(namespace.active(bench.host))
         bench.prepare()
         print(

@@ -4,7 +4,8 @@ import json
 import shutil
 from pathlib import Path
 
-from harness import DRIVER, run
+from support.hosts import DRIVER
+from support.programs import run
 
 
 class Peer:

@@ -6,18 +6,24 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-import cri
 import pytest
-import real_files
-from harness import MINORS, run
 from hypothesis import HealthCheck, settings
+from support import cri, real_files
+from support.hosts import MINORS
+from support.programs import run
 
-from gpuhook import cgroup, linux
+from gpuhook.admin import containers
+from gpuhook.apply.cgroup.group import MOUNT as CGROUPS
+from gpuhook.apply.cgroup.group import is_unified
+from gpuhook.base.linux.mounts import mount, mounted
+from gpuhook.core.admit import admit
 from gpuhook.host import Host
+from gpuhook.host.store import Store
+from gpuhook.model.plan import Plan
+from gpuhook.oci.bundle import to_spec
 from gpuhook.sim import SimulatedHost, namespace
-from gpuhook.store import Store
 
-pytest_plugins = ["shared_fixtures"]
+pytest_plugins = ["support.fixtures"]
 
 settings.register_profile(
     "seeded",
@@ -36,11 +42,8 @@ def scratch():
     for program in ("runc", "busybox", "gcc"):
         if not shutil.which(program):
             pytest.skip(f"{program} is not installed")
-    folder = Path(tempfile.mkdtemp(prefix="gpuhook-tests-"))
-    namespace.enter_private(folder)
-    yield folder
-    linux.libc("umount2", os.fsencode(folder), namespace.MNT_DETACH)
-    folder.rmdir()
+    with namespace.private("gpuhook-tests-") as folder:
+        yield folder
 
 
 @pytest.fixture
@@ -66,16 +69,16 @@ def runtime(request, scratch):
     if not shutil.which(name):
         pytest.skip(f"{name} is not installed")
     with ExitStack() as stack:
-        if version == "v2" and not cgroup.is_unified():
+        if version == "v2" and not is_unified():
             if name == "crun":
                 pytest.skip("crun needs controllers that v1 holds here; the guest has crun on v2")
-            stack.enter_context(namespace.mounted("cgroup2", cgroup.MOUNT, "cgroup2"))
+            stack.enter_context(mounted("cgroup2", CGROUPS, "cgroup2"))
         elif version == "v1":
-            if cgroup.is_unified():
+            if is_unified():
                 pytest.skip("this machine has no cgroup v1; the guest has it")
-            if name == "crun" and os.path.ismount(unified := f"{cgroup.MOUNT}/unified"):
+            if name == "crun" and os.path.ismount(unified := f"{CGROUPS}/unified"):
                 run("umount", unified)  # crun refuses a hybrid host
-                stack.callback(namespace.mount, "cgroup2", unified, "cgroup2")
+                stack.callback(mount, "cgroup2", unified, "cgroup2")
         yield [name]
 
 
@@ -87,14 +90,13 @@ def paper(tmp_path):
 
 @pytest.fixture
 def plan_for(paper):
-    from gpuhook import planner, policy, request
-    from gpuhook.bundle import Bundle
-    from gpuhook.sim import containers
-
     def plan_for(*markers, env=(), config=None):
         host = Host(Store(str(paper.path("/run/gpuhook"))), prefix=str(paper.root))
-        bundle = Bundle("/config.json", config or containers.config([], list(env), list(markers)))
-        return planner.build(bundle, policy.decide(bundle, request.read(bundle), host), host)
+        config = config or containers.config([], list(env), list(markers))
+        decision = admit(to_spec(config, "/config.json"), host)
+        if decision.refusal:
+            raise decision.refusal
+        return decision.plan or Plan()
 
     return plan_for
 
@@ -119,10 +121,10 @@ def engine_files(host):
             "default",
         ):
             os.makedirs(f"/etc/{name}", exist_ok=True)  # in this namespace's copy of /etc
-            stack.enter_context(namespace.mounted("tmpfs", f"/etc/{name}", "tmpfs"))
+            stack.enter_context(mounted("tmpfs", f"/etc/{name}", "tmpfs"))
         for folder in ("/var/lib", "/opt/containerd", "/usr/local/sbin"):
             if os.path.isdir(folder):
-                stack.enter_context(namespace.mounted("tmpfs", folder, "tmpfs", "mode=755"))
+                stack.enter_context(mounted("tmpfs", folder, "tmpfs", "mode=755"))
         yield
 
 

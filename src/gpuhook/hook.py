@@ -3,17 +3,14 @@
 import posix
 import sys
 
-from . import fastjson, request
-from .bundle import MAX_BYTES, load
-from .errors import Refusal
-from .fastjson import Json
+from .core import request
+from .oci import bundle
 
 USAGE = """usage: gpuhook-hook [createRuntime|prestart|createContainer] < STATE
 
 The OCI hook that gives a container the GPUs it was allocated. A runtime calls it with the
 container's state on standard input. To register it, see `gpuhook setup --help`.
 """
-STATE_REMEDY = "a container runtime must call this hook, with the OCI state on standard input"
 
 
 def main() -> None:
@@ -27,60 +24,15 @@ def main() -> None:
 
 
 def _run(stage: str) -> int:
+    state = None
     try:
-        state = _read_state()
-    except Refusal as error:
-        from . import failure
-
-        failure.report(error, None, None, "refused")
-        return 1
-    if state.get("status") == "stopped":
-        return 0
-    path = f"{_bundle_folder(state)}/config.json"
-    try:
-        bundle = load(path)
-        asked = request.read(bundle)
+        state = bundle.read_state()
+        if state.has_stopped or not request.read(spec := bundle.load(state.config_path)):
+            return 0
     except Exception as error:
-        from . import start
+        from .admin import start
 
-        return start.without_bundle(error, stage, state, path)
-    if not asked:
-        return 0
-    from . import start
+        return start.without_spec(error, stage, state)
+    from .admin import start
 
-    return start.run_hook(stage, state, bundle, asked)
-
-
-def _read_state() -> Json:
-    try:
-        if posix.isatty(0):
-            raise ValueError("standard input is a terminal")
-        with open(0, "rb", closefd=False) as stdin:
-            data = b""
-            while block := stdin.read1(max(len(data), 1 << 16)):
-                data += block
-                if len(data) > MAX_BYTES:
-                    raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
-        if not data.strip():
-            raise ValueError("standard input is empty")
-        state = fastjson.loads(data)
-    except (OSError, ValueError, RecursionError) as error:
-        raise Refusal(f"cannot read the container's state: {error}", STATE_REMEDY) from None
-    if not isinstance(state, dict) or not ("bundle" in state or "pid" in state):
-        raise Refusal("the container's state names no bundle", STATE_REMEDY)
-    return state
-
-
-def _bundle_folder(state: Json) -> str:
-    folder = state.get("bundle")
-    # crun loses its working folder when it makes devices for a user namespace, and reports "/".
-    # Its container's process is still in the bundle. runc's is in the image by now, so this must
-    # never apply to it; only crun's state has a "root".
-    if folder == "/" and isinstance(root := state.get("root"), str):
-        try:
-            found = posix.readlink(f"/proc/{int(state['pid'])}/cwd")
-            if not f"{found}/".startswith(root.rstrip("/") + "/"):
-                return found
-        except (OSError, ValueError, KeyError, TypeError):
-            pass
-    return folder if folder and isinstance(folder, str) else "."
+    return start.serve(stage, state, spec)

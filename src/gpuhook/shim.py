@@ -3,25 +3,26 @@
 import posix
 import sys
 
-from . import cpython, deadline, files, owner, runtime_args
+from .base import cpython, deadline, files
 from .host import Host
+from .oci import arguments, owner
 
 SIGPIPE, SIGXFSZ = 13, 25
 
 
 def main() -> None:
-    call = runtime_args.parse(sys.argv[1:])
+    call = arguments.parse(sys.argv[1:])
+    deadline.arm()
+    host = Host.current()
     try:
-        deadline.arm()
-        host = Host.current()
         environment = _original_environment()
         runtime = owner.choose(call, host.settings.runtime, environment, sys.argv[0])
         if call.command in ("create", "run") and not call.wants_help:
-            from . import edit
+            from .admin import create
 
-            edit.prepare(call, host)
+            create.edit_bundle(call, host)
         elif call.command == "update" and "resources" in call.options:
-            from . import update
+            from .admin import update
 
             update.keep_rules(call, runtime, environment, host)
         deadline.disarm()  # it would outlive the exec
@@ -31,9 +32,9 @@ def main() -> None:
             signal(number, default)
         posix.execve(runtime, [runtime, *call.words], environment)
     except (Exception, deadline.Timeout) as error:
-        from . import failure
+        from .admin import failure
 
-        failure.report_for_shim(error, call)
+        failure.report(error, call, host)
         posix._exit(1)
 
 

@@ -10,15 +10,18 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["gpuhook"]):
-    from gpuhook import elf, ldcache, linux, planner, policy, request, runtime_args, sim
-    from gpuhook.bundle import Bundle
-    from gpuhook.errors import Refusal
+    from gpuhook import sim
+    from gpuhook.admin import containers
+    from gpuhook.base import elf, ldcache, linux
+    from gpuhook.core.admit import admit
     from gpuhook.host import Host
-    from gpuhook.sim import containers
+    from gpuhook.host.store import Store
+    from gpuhook.model.errors import Refusal
+    from gpuhook.oci import arguments
+    from gpuhook.oci.bundle import to_spec
     from gpuhook.sim.library import shared_object
-    from gpuhook.store import Store
-    from gpuhook.vendors import amd, drm, intel  # noqa: F401
-    from gpuhook.vendors.nvidia import features, mig, nvml, requirements  # noqa: F401
+    from gpuhook.vendors import drm  # noqa: F401
+    from gpuhook.vendors.nvidia import features, mig, nvml, planning, requirements  # noqa: F401
 
 work = tempfile.TemporaryDirectory()
 host = sim.SimulatedHost(Path(work.name)).with_nvidia([1, 0])
@@ -34,11 +37,10 @@ PROCFS = [
 
 def plan(config):
     with contextlib.suppress(Refusal):
-        bundle = Bundle("/config.json", config)
         here = Host(Store(f"{work.name}/run/gpuhook"), prefix=work.name)
-        bundle.names()
-        made = planner.build(bundle, policy.decide(bundle, request.read(bundle), here), here)
-        assert all(0 <= major < 4096 and 0 <= minor < 1 << 20 for major, minor in made.numbers())
+        made = admit(to_spec(config, "/config.json"), here).plan
+        for major, minor in made.numbers() if made else ():
+            assert 0 <= major < 4096 and 0 <= minor < 1 << 20
 
 
 def loader_cache(data):
@@ -89,9 +91,9 @@ def requirement(data):
     assert whole is not None and partial in (None, whole)
 
 
-def arguments(data):
+def runc_arguments(data):
     words = os.fsdecode(data).split("\0")
-    call = runtime_args.parse(list(words))
+    call = arguments.parse(list(words))
     assert call.words == words
     assert all(words[call.places[name]].endswith(value) for name, value in call.options.items())
 
@@ -116,7 +118,7 @@ SEEDS = {
         b"imex/1",
     ],
     requirement: [b"cuda>=12.4 brand=tesla,driver>=470,driver<471 arch!=8.0"],
-    arguments: [b"--root\0r\0--log=x\0run\0-db\0B\0--\0id", b"update\0--resources=-\0id"],
+    runc_arguments: [b"--root\0r\0--log=x\0run\0-db\0B\0--\0id", b"update\0--resources=-\0id"],
 }
 
 (target,) = [function for function in SEEDS if function.__name__ == sys.argv[1]]

@@ -17,7 +17,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from real_files import CACHE, built
+from support.real_files import CACHE, built
 
 HERE = Path(__file__).resolve().parent
 PROJECT = HERE.parents[1]

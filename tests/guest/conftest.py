@@ -5,11 +5,13 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import MINORS, run
+from support.hosts import MINORS
+from support.programs import run
 
+from gpuhook.base.linux.mounts import mount
 from gpuhook.sim import SimulatedHost, namespace
 
-pytest_plugins = ["shared_fixtures"]
+pytest_plugins = ["support.fixtures"]
 RUNTIMES = {
     "runc": "/usr/sbin/runc",
     "crun": "/usr/bin/crun",
@@ -41,10 +43,10 @@ def pytest_runtest_logreport(report):
 @pytest.fixture(scope="session")
 def scratch():
     folder = Path("/mnt")
-    namespace.mount("tmpfs", folder, "tmpfs", data="mode=755")
+    mount("tmpfs", folder, "tmpfs", data="mode=755")
     for kind in ("proc", "sysfs"):  # a user namespace may mount these only while one is uncovered
         (folder / kind).mkdir()
-        namespace.mount(kind, folder / kind, kind)
+        mount(kind, folder / kind, kind)
     return folder
 
 

@@ -10,7 +10,10 @@ from pathlib import Path
 
 import pytest
 from device_plugin import FOLDER, Plugin
-from harness import Nvml, gpuhook, open_minors, put, run, verdicts, wait_for
+from support.container import open_minors, verdicts
+from support.hosts import Nvml
+from support.images import put
+from support.programs import gpuhook, run, wait_for
 
 from gpuhook import sim
 

@@ -4,7 +4,8 @@ import json
 from pathlib import Path
 
 import pytest
-from harness import gpuhook, open_minors, run
+from support.container import open_minors
+from support.programs import gpuhook, run
 
 from gpuhook import sim
 

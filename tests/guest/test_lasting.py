@@ -6,18 +6,12 @@ import shlex
 from pathlib import Path
 
 import pytest
-from harness import (
-    SHIM,
-    USER_MAP,
-    Refused,
-    assert_rules_outlast_a_new_root,
-    gpuhook,
-    put,
-    run,
-    wait_for,
-)
+from support.container import USER_MAP, Refused, assert_rules_outlast_a_new_root
+from support.images import put
+from support.programs import SHIM, gpuhook, run, wait_for
 
-from gpuhook import cgroup, sim
+from gpuhook import sim
+from gpuhook.apply.cgroup.group import is_unified
 
 NAMES = ("runc", "newer-runc", "crun", "newer-crun")
 SETUPS = [f"{name}/{driver}" for name in NAMES for driver in ("systemd", "cgroupfs")]
@@ -99,7 +93,7 @@ def test_the_hooks_grant_survives_every_event(make, host):
     assert container.opens(*allowed, *denied, by_exec=True) == expected
     rounds, *denials = map(int, container.sh("touch /tmp/stop; wait; cat /tmp/counts").split())
     assert rounds > 20 and denials[len(allowed) :] == [rounds] * len(denied)
-    if cgroup.is_unified():  # on v1, systemd briefly denies every device while it rewrites them
+    if is_unified():  # on v1, systemd briefly denies every device while it rewrites them
         assert denials[: len(allowed)] == [0] * len(allowed)
     container.call("kill", container.id, "KILL")
     container.delete()
@@ -156,8 +150,8 @@ def test_a_withdrawn_number_stays_so_after_a_reload(make, host):
 
 
 def without_the_cure(container):
-    code = "import sys; sys.path.append('/opt/lib'); import gpuhook.cgroup, gpuhook.hook; "
-    code += "gpuhook.cgroup.make_lasting = lambda *_: None; gpuhook.hook.main()"
+    code = "import sys; sys.path.append('/opt/lib'); import gpuhook.apply.cgroup, gpuhook.hook; "
+    code += "gpuhook.apply.cgroup.make_lasting = lambda *_: None; gpuhook.hook.main()"
     container.config["hooks"]["createRuntime"][0] |= {
         "path": "/usr/bin/python3",
         "args": ["python3", "-ISc", code],
@@ -167,7 +161,7 @@ def without_the_cure(container):
 
 @setups("runc/systemd", "crun/systemd", "newer-crun/systemd")
 def test_without_the_cure_the_grant_is_lost_and_repair_restores_it(make, runtime):
-    if "crun" in runtime[0] and not cgroup.is_unified():
+    if "crun" in runtime[0] and not is_unified():
         pytest.skip("on v1 a reload does not revoke a grant under crun, so there is no loss to see")
     container = without_the_cure(make("0")).start()
     # Under crun 1.21 systemd's own filter is there from the start, so the grant never begins.
@@ -221,7 +215,7 @@ def test_a_restricted_slice_is_never_loosened(make):
     )
     container = make("0")
     container.config["linux"]["cgroupsPath"] = f"tight.slice:test:{container.id}"
-    if not cgroup.is_unified():
+    if not is_unified():
         pytest.skip("tests/test_hook.py has the v1 case")
     assert "shared with others" in container.refusal()
     assert "195" not in run("systemctl", "show", "-p", "DeviceAllow", "tight.slice").stdout

@@ -5,7 +5,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from harness import gpuhook, run, wait_for
+from support.programs import gpuhook, run, wait_for
 
 HOOKS_FILE = Path("/usr/share/containers/oci/hooks.d/nvidia-gpu.json")
 

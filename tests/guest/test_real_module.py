@@ -10,10 +10,10 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import gpuhook, run
+from support.programs import gpuhook, run
 
 from gpuhook import sim
-from gpuhook.vendors.nvidia.gpus import fields
+from gpuhook.vendors.nvidia.procfs import fields
 
 PROC = Path("/proc/driver/nvidia")
 LIB = "/usr/lib/x86_64-linux-gnu"

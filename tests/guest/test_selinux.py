@@ -4,7 +4,9 @@ import json
 from pathlib import Path
 
 import pytest
-from harness import DRIVER, gpuhook, log, run, verdicts, wait_for
+from support.container import verdicts
+from support.hosts import DRIVER
+from support.programs import gpuhook, log, run, wait_for
 
 NODES = "/dev/nvidia2 /dev/nvidiactl /dev/nvidia-uvm /dev/gdrdrv /dev/dri/renderD128"
 

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from .. import __version__
-from ..errors import Refusal, explain
+from ..model.errors import Refusal, explain
 
 COMMANDS = [
     "cdi",

@@ -3,10 +3,10 @@ from pathlib import Path
 
 import click
 
-from .. import cdi, start
-from ..errors import Refusal
-from ..request import VARIABLES
-from ..vendors.nvidia import host_setup
+from ..admin import cdi
+from ..admin.prepare import prepare_host
+from ..model.errors import Refusal
+from ..vendors import VENDORS
 from .common import real_host, say
 
 
@@ -16,7 +16,7 @@ def command() -> None:
 
 
 @command.command()
-@click.option("--vendor", type=click.Choice(list(VARIABLES)), help="Only this vendor's GPUs.")
+@click.option("--vendor", type=click.Choice(list(VENDORS)), help="Only this vendor's GPUs.")
 @click.option(
     "--output",
     "-o",
@@ -34,7 +34,7 @@ def generate(vendor: str | None, output: Path | None) -> None:
       podman run --device nvidia.com/gpu=0 IMAGE nvidia-smi
     """
     host = real_host()
-    start.prepare_host(host, load_modules=host_setup.has_unbound_gpu(host))
+    prepare_host(host, load_modules=True)
     specs = cdi.specs(host, patient=True)
     specs = {name: spec for name, spec in specs.items() if vendor in (None, name)}
     if not specs:

@@ -1,17 +1,22 @@
 """What the commands share: options, output, and the host they look at."""
 
+import dataclasses
+import json
 import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from ..errors import Refusal, printable
-from ..fastjson import Json
 from ..host import Host
-from ..store import FOLDER, Store
+from ..host.store import FOLDER, Store
+from ..model.errors import Refusal, printable
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 simulate_option = click.option("--simulate", is_flag=True, help="Use a simulated host of 8 GPUs.")
@@ -28,10 +33,9 @@ def table(rows: list[list[str]]) -> None:
         say("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
-def print_json(name: str, report: Json) -> None:
-    from . import reports
-
-    click.echo(reports.render(name, report))
+def print_json(report: "DataclassInstance") -> None:
+    # json.dumps escapes every control character and lone surrogate that a bundle may hold.
+    click.echo(json.dumps(dataclasses.asdict(report), indent=2))
 
 
 def need_root(task: str) -> None:
@@ -47,10 +51,10 @@ def real_host() -> Host:
 
 
 @contextmanager
-def host_to_show(simulate: bool, rootless: bool = False) -> Iterator[Host]:
+def host_to_show(*, simulate: bool, rootless: bool = False) -> Iterator[Host]:
     """A host on which nothing is written, not even a cache."""
     if not simulate:
-        yield Host(Store(FOLDER, writable=False), rootless)
+        yield Host(Store(FOLDER, writable=False), rootless=rootless)
         return
     from ..sim import SimulatedHost
 
@@ -59,6 +63,6 @@ def host_to_show(simulate: bool, rootless: bool = False) -> Iterator[Host]:
         SimulatedHost(root).with_nvidia(list(range(8)))
         for path in Path("/etc/gpuhook").glob("*"):  # the real settings decide who is trusted
             (root / "etc/gpuhook" / path.name).symlink_to(path)
-        host = Host(Store(f"{root}/run/gpuhook"), rootless, prefix=str(root))
+        host = Host(Store(f"{root}/run/gpuhook"), rootless=rootless, prefix=str(root))
         host.settings.driver_root = host.settings.device_root = ""
         yield host

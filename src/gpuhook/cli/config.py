@@ -3,12 +3,15 @@ from pathlib import Path
 
 import click
 
-from .. import settings
-from ..errors import printable
-from ..settings import nvidia, reader
+from ..admin import reports
+from ..host import settings
+from ..host.settings import reader
+from ..host.settings.defaults import Settings
+from ..model.errors import printable
+from ..vendors.nvidia import toolkit
 from .common import json_option, print_json, say, table
 
-SCHEMAS = ("settings", "inspect", "list", "status", "doctor", "verify", "config")
+SCHEMAS = ("settings", *reports.BY_COMMAND)
 
 
 @click.group("config", invoke_without_command=True)
@@ -31,19 +34,19 @@ def command(context: click.Context, as_json: bool) -> None:
 @json_option
 def show(as_json: bool) -> None:
     """Show the settings in force, and where each came from."""
-    defaults = {k: v for k, v in vars(settings.Settings).items() if k[0] != "_" and k != "error"}
+    defaults = {k: v for k, v in vars(Settings).items() if k[0] != "_" and k != "error"}
     found = {key: (value, "default") for key, value in defaults.items()}
     found |= reader.merge(settings.paths())
     if as_json:
-        rows = {key: {"value": value, "source": source} for key, (value, source) in found.items()}
-        print_json("config", {"settings": rows})
+        print_json(reports.Config({key: reports.Setting(*row) for key, row in found.items()}))
     else:
-        table(
-            [
-                [f"{key} = {json.dumps(value)}", f"# {source}"]
-                for key, (value, source) in found.items()
-            ]
-        )
+        table([[_toml(key, value), f"# {source}"] for key, (value, source) in found.items()])
+
+
+def _toml(key: str, value: object) -> str:
+    import tomlkit
+
+    return tomlkit.dumps({key: value}).strip()
 
 
 @command.command()
@@ -64,24 +67,25 @@ def check(files: tuple[Path, ...]) -> None:
 @click.argument("name", type=click.Choice(SCHEMAS), default=SCHEMAS[0])
 def schema(name: str) -> None:
     """Print the JSON schema of the settings, or of a command's --json."""
-    from ..settings.model import Model
-    from .reports import MODELS
+    from pydantic import TypeAdapter
 
-    click.echo(json.dumps(MODELS.get(name, Model).model_json_schema(), indent=2))
+    from ..host.settings.model import Model
+
+    click.echo(json.dumps(TypeAdapter(reports.BY_COMMAND.get(name, Model)).json_schema(), indent=2))
 
 
 @command.command("import")
-@click.argument("file", default="/etc/nvidia-container-runtime/config.toml")
+@click.argument("file", default=toolkit.FILE)
 def import_(file: str) -> None:
     """Print NVIDIA Container Toolkit's config.toml as gpuhook settings.
 
     A comment names each key that is dropped, or that would weaken isolation.
     """
-    from ..settings import model
+    from ..host.settings import model
 
-    values, remarks = nvidia.translate(reader.parse(file))
+    values, remarks = toolkit.translate(reader.parse(file))
     model.validate(file, values)
     for remark in remarks:
         click.echo(f"# {printable(remark)}")
     for key, value in values.items():
-        say(f"{key} = {json.dumps(value, ensure_ascii=False)}")
+        say(_toml(key, value))

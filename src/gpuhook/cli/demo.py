@@ -7,14 +7,14 @@ from stat import S_IFCHR
 
 import click
 
-from .. import linux
-from ..bundle import Bundle
-from ..errors import Refusal
+from ..admin import containers, explain
+from ..base.programs import which
 from ..host import Host
-from ..installation import which
-from ..request import NVIDIA_MAJOR
-from ..sim import SimulatedHost, containers, namespace
-from ..store import Store
+from ..host.store import Store
+from ..model.errors import Refusal
+from ..oci.bundle import to_spec
+from ..sim import SimulatedHost, namespace
+from ..vendors import NVIDIA_MAJOR
 from . import inspect
 from .common import say, table
 
@@ -40,16 +40,12 @@ def command() -> None:
     It works in a mount namespace of its own, and leaves nothing behind. Without root it shows
     the plans only.
     """
-    with tempfile.TemporaryDirectory(prefix="gpuhook-demo-") as folder:
-        scratch = Path(folder).resolve()
-        if os.geteuid():
-            _show_plans(scratch)
-        else:
-            namespace.enter_private(scratch)
-            try:
-                _run_containers(scratch)
-            finally:
-                linux.libc("umount2", os.fsencode(scratch), namespace.MNT_DETACH)
+    if os.geteuid():
+        with tempfile.TemporaryDirectory(prefix="gpuhook-demo-") as folder:
+            _show_plans(Path(folder).resolve())
+    else:
+        with namespace.private("gpuhook-demo-") as scratch:
+            _run_containers(scratch)
 
 
 def _show_plans(scratch: Path) -> None:
@@ -57,8 +53,8 @@ def _show_plans(scratch: Path) -> None:
     host = Host(Store(f"{scratch}/run/gpuhook"), prefix=str(scratch))
     for title, (markers, env) in SCENES.items():
         say(f"== {title}")
-        bundle = Bundle(f"{scratch}/config.json", containers.config(["sh"], env, markers))
-        inspect.show(inspect.examine(bundle, host), with_mounts=False)
+        spec = to_spec(containers.config(["sh"], env, markers), f"{scratch}/config.json")
+        inspect.show(explain.container(spec, host), with_mounts=False)
         say()
     say("As root, the demo starts these containers under runc and shows what each can open.")
 

@@ -1,5 +1,6 @@
 import click
 
+from ..admin import checks, reports
 from .common import json_option, print_json, real_host, say
 
 COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
@@ -12,12 +13,10 @@ def command(as_json: bool) -> None:
 
     The exit status is 1 if a check fails, and 0 if there are at most warnings.
     """
-    from .. import checks
-
     findings = list(checks.run(real_host()))
     ok = all(finding.verdict != "fail" for finding in findings)
     if as_json:
-        print_json("doctor", {"ok": ok, "findings": [vars(finding) for finding in findings]})
+        print_json(reports.Doctor(ok, findings))
     else:
         for finding in findings:
             say(

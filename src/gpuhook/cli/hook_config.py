@@ -2,8 +2,8 @@ import json
 
 import click
 
-from ..engines import hooks_d
-from ..installation import STAGES
+from ..admin.engines import hooks_d
+from ..oci.entry import STAGES
 
 
 @click.command("hook-config")

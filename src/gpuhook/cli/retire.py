@@ -3,11 +3,12 @@ from pathlib import Path
 
 import click
 
-from .. import cdi, engines, owner
-from ..engines import links
-from ..errors import Refusal
-from ..installation import program, which
-from ..request import VARIABLES
+from ..admin import cdi, engines
+from ..admin.engines import links
+from ..base.programs import program, which
+from ..model.errors import Refusal
+from ..oci import owner
+from ..vendors import VENDORS
 from .common import real_host, say
 
 
@@ -22,7 +23,7 @@ def command() -> None:
             links.point(shim, owner.find(runtime, {}, program("gpuhook-runc")))
         except Refusal as error:
             say(f"warning: {error}")
-    for path in map(cdi.default_path, VARIABLES):
+    for path in map(cdi.default_path, VENDORS):
         if cdi.is_ours(path):
             os.unlink(path)
     for path in engines.settings_naming("gpuhook", Path("/")):

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import click
 
-from .. import engines
-from ..engines import setup
-from ..engines import undo as undoing
-from ..engines.documents import Root
-from ..engines.facts import Options
+from ..admin import engines
+from ..admin.engines import setup
+from ..admin.engines import undo as undoing
+from ..admin.engines.documents import Root
+from ..admin.engines.facts import Options
 from .common import need_root, say
 
 COLOURS = {"+": "green", "-": "red"}

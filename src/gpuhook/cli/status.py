@@ -2,8 +2,7 @@ from collections import defaultdict
 
 import click
 
-from .. import grants
-from ..fastjson import Json
+from ..admin import repair, reports
 from .common import json_option, need_root, print_json, real_host, say, table
 
 
@@ -16,43 +15,43 @@ def command(as_json: bool) -> None:
     """
     need_root("ask the kernel about containers' devices")
     host = real_host()
-    grants.sweep(host)
-    containers: list[Json] = [
-        {key: s.record[key] for key in ("container", "pod", "name", "pid", "source", "gpus")}
-        | {"devices": list(s.record["nodes"]), "lost": [*s.lost, *s.moved, *s.gone]}
-        | {"outdated": s.outdated() or None}
-        for s in grants.survey(host)
-    ]
+    repair.sweep(host)
+    containers = [_entry(standing) for standing in repair.survey(host)]
     holders = defaultdict(list)
     for entry in containers:
-        for gpu in entry["gpus"]:
-            holders[gpu].append(entry["container"])
+        for gpu in entry.gpus:
+            holders[gpu].append(entry.container)
     shared = {gpu: names for gpu, names in holders.items() if len(names) > 1}
-    ok = not any(entry["lost"] for entry in containers)
+    report = reports.Status(not any(entry.lost for entry in containers), containers, shared)
     if as_json:
-        print_json("status", {"ok": ok, "containers": containers, "shared": shared})
-    elif not containers:
-        say("No running container has a GPU from gpuhook.")
+        print_json(report)
+    elif containers:
+        _show(report)
     else:
-        rows = [
-            [
-                _short(entry["container"]),
-                entry["pod"] or "-",
-                entry["name"] or "-",
-                "LOST" if entry["lost"] else "holds",
-                " ".join(entry["gpus"]) or "none",
-            ]
-            for entry in containers
-        ]
-        table([["CONTAINER", "POD", "NAME", "GRANT", "GPUS"], *rows])
-        for gpu, names in shared.items():
-            say(f"{gpu} is shared by {', '.join(map(_short, names))}", "yellow")
-        for entry in containers:
-            if entry["outdated"]:
-                say(f"{_short(entry['container'])} needs a restart: {entry['outdated']}", "red")
-        if not ok:
-            say("Restore lost grants with: gpuhook repair", "red")
-    raise SystemExit(not ok)
+        say("No running container has a GPU from gpuhook.")
+    raise SystemExit(not report.ok)
+
+
+def _entry(standing: repair.Standing) -> reports.Container:
+    r, lost = standing.record, [*standing.lost, *standing.moved, *standing.gone]
+    who = (r["container"], r["pod"], r["name"], r["pid"])
+    return reports.Container(
+        *who, r["source"], r["gpus"], list(r["nodes"]), lost, standing.outdated() or None
+    )
+
+
+def _show(report: reports.Status) -> None:
+    rows = [["CONTAINER", "POD", "NAME", "GRANT", "GPUS"]]
+    for entry in report.containers:
+        who = [_short(entry.container), entry.pod or "-", entry.name or "-"]
+        rows.append([*who, "LOST" if entry.lost else "holds", " ".join(entry.gpus) or "none"])
+    table(rows)
+    for gpu, names in report.shared.items():
+        say(f"{gpu} is shared by {', '.join(map(_short, names))}", "yellow")
+    for entry in (entry for entry in report.containers if entry.outdated):
+        say(f"{_short(entry.container)} needs a restart: {entry.outdated}", "red")
+    if not report.ok:
+        say("Restore lost grants with: gpuhook repair", "red")
 
 
 def _short(container: object) -> str:

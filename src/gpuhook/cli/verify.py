@@ -5,15 +5,14 @@ import sys
 
 import click
 
-from .. import __version__, cgroup, grants, owner, verify
-from ..errors import Refusal
-from ..fastjson import Json
+from .. import __version__
+from ..admin import explain, repair, reports, verify
+from ..admin.verify.sandbox import Sandbox
+from ..apply.cgroup.group import is_unified
+from ..base.linux import child, mounts
+from ..base.programs import program
 from ..host import Host
-from ..installation import program
-from ..linux import child
-from ..policy import DRIVER_SIGNS
-from ..vendors.nvidia import driver, gpus
-from ..verify import sandbox
+from ..oci import owner
 from .common import json_option, need_root, print_json, real_host, say
 
 COLOURS = {"pass": "green", "unproven": "yellow", "fail": "red"}
@@ -33,11 +32,12 @@ def command(as_json: bool, runtime: str | None) -> None:
     host = real_host()
     path = owner.find(runtime or host.settings.runtime, dict(os.environ), program("gpuhook-runc"))
     devices = verify.subjects(host)
-    checks: list[verify.Check] = []
+    checks: list[reports.Check] = []
     try:
-        with sandbox.opened(path, host) as opened:
-            node = _describe(host, path, opened.systemd)
-            node["GPUs"] = ", ".join(dict.fromkeys(gpu.model for gpu in devices))
+        with mounts.scratch("gpuhook-verify-") as folder:
+            opened = Sandbox(folder, path, host)
+            node = _describe(host, path, systemd=opened.systemd)
+            node["GPUs"] = ", ".join(dict.fromkeys(item.gpu.model for item in devices))
             for name, value in () if as_json else node.items():
                 say(f"{name:<9} {value}")
             for check in verify.run(devices, opened, host):
@@ -45,18 +45,17 @@ def command(as_json: bool, runtime: str | None) -> None:
                     _show(check, checks[-1].gpu if checks else "")
                 checks.append(check)
     finally:
-        grants.sweep(host)
+        repair.sweep(host)
     counts = {verdict: sum(c.verdict == verdict for c in checks) for verdict in COLOURS}
     if as_json:
-        summary = {"ok": not counts["fail"], "complete": not counts["unproven"]}
-        print_json("verify", summary | {"node": node, "checks": [vars(c) for c in checks]})
+        print_json(reports.Verify(not counts["fail"], not counts["unproven"], node, checks))
     else:
         say()
         say("{pass} passed, {fail} failed, {unproven} could not be shown.".format(**counts))
     raise SystemExit(bool(counts["fail"]))
 
 
-def _show(check: verify.Check, previous: str) -> None:
+def _show(check: reports.Check, previous: str) -> None:
     if check.gpu != previous:
         say()
         say(check.gpu)
@@ -64,7 +63,7 @@ def _show(check: verify.Check, previous: str) -> None:
     say(f"  {check.verdict:<9} {check.check}{detail}", COLOURS[check.verdict])
 
 
-def _describe(host: Host, runtime: str, systemd: bool) -> Json:
+def _describe(host: Host, runtime: str, *, systemd: bool) -> dict[str, str]:
     """What a bug report needs."""
     banner = child.run([runtime, "--version"], 5).output.decode(errors="replace")
     system = host.text("/etc/os-release").partition("PRETTY_NAME=")[2].partition("\n")[0]
@@ -72,14 +71,10 @@ def _describe(host: Host, runtime: str, systemd: bool) -> Json:
         "gpuhook": f"{__version__}, Python {platform.python_version()}",
         "system": f"{system.strip(chr(34))}, Linux {os.uname().release} {os.uname().machine}",
         "runtime": f"{runtime}: {banner.partition(chr(10))[0]}",
-        "cgroups": f"v{1 + cgroup.is_unified()}, {'systemd' if systemd else 'cgroupfs'} driver",
+        "cgroups": f"v{1 + is_unified()}, {'systemd' if systemd else 'cgroupfs'} driver",
         "SELinux": "enforcing" if host.text("/sys/fs/selinux/enforce") == "1" else "not enforcing",
         "settings": host.settings.error or str(vars(host.settings) or "the defaults"),
     }
-    if host.exists(DRIVER_SIGNS["nvidia"]):
-        version = gpus.driver_version(host)
-        try:
-            node["driver"] = f"NVIDIA {version}, under {driver.find(host, version)['root'] or '/'}"
-        except Refusal as error:
-            node["driver"] = str(error)
+    if driver := explain.node(host).driver:
+        node["driver"] = f"{driver.version}: {driver.problem or f'under {driver.root}'}"
     return node

@@ -2,20 +2,19 @@ import itertools
 import select
 import time
 from functools import partial
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from .. import cdi, deadline, files, grants, journal, start
-from ..errors import Refusal, explain
-from ..fastjson import Json
+from ..admin import logs, reconcile
+from ..base import deadline, files
+from ..base.linux import forked
 from ..host import Host
-from ..linux import forked
-from ..policy import DRIVER_SIGNS
-from ..request import VARIABLES
-from ..vendors.nvidia import driver, gpus, host_setup, mig, nvml
+from ..model.errors import Refusal, explain
 from .common import need_root, real_host
-from .repair import repair_all
+
+if TYPE_CHECKING:
+    from pyroute2.netlink.uevent import UeventSocket
 
 SUBSYSTEMS = ("module", "drivers", "pci", "drm", "kfd")
 SETTLE_SECONDS = 0.5  # a driver announces itself in a burst of events
@@ -63,10 +62,11 @@ def command(interval: float, metrics: str | None, create_cdi: bool, once: bool) 
     with UeventSocket() as events:
         events.bind()
         for tick in itertools.count():
-            log = journal.logger(real_host(), echo=True)
+            log = logs.logger(host := real_host(), "watch", echo=True).bind(round=tick)
+            check = partial(_check, host, log, create_cdi=create_cdi, first=tick == 0)
             try:
                 # In a child: a hung driver or a leaked descriptor ends with it.
-                figures = forked.call("check the node", partial(_check, create_cdi, tick == 0))
+                figures = forked.call("check the node", check)
                 repairs = figures["repairs_total"] = repairs + figures["repairs_total"]
                 if metrics:
                     files.replace(metrics, _exposition(figures).encode())
@@ -77,7 +77,7 @@ def command(interval: float, metrics: str | None, create_cdi: bool, once: bool) 
             _wait(events, time.monotonic() + interval)
 
 
-def _wait(events: Json, until: float) -> None:
+def _wait(events: "UeventSocket", until: float) -> None:
     while (left := until - time.monotonic()) > 0 and select.select([events], [], [], left)[0]:
         try:
             relevant = any(event.get("SUBSYSTEM") in SUBSYSTEMS for event in events.get())
@@ -87,47 +87,9 @@ def _wait(events: Json, until: float) -> None:
             until = min(until, time.monotonic() + SETTLE_SECONDS)
 
 
-def _check(create_cdi: bool, first: bool) -> Json:
+def _check(host: Host, log: logs.Log, *, create_cdi: bool, first: bool) -> dict[str, int]:
     deadline.arm()
-    host = real_host()
-    log = journal.logger(host, echo=True)
-    grants.sweep(host)
-    repairs = sum(ok for ok, _ in repair_all(host, log, remind=False))
-    survey = grants.survey(host)
-    # Later, a module that is missing is one that someone is replacing.
-    has_gpu = host.exists(DRIVER_SIGNS["nvidia"]) or host_setup.has_unbound_gpu(host)
-    start.prepare_host(host, load_modules=first and has_gpu)
-    ready = host.exists(DRIVER_SIGNS["nvidia"]) and _warm_caches(host)
-    paths = {vendor: cdi.default_path(vendor) for vendor in VARIABLES}
-    if kept := {v: path for v, path in paths.items() if create_cdi or cdi.is_ours(path)}:
-        _refresh_cdi(kept, host, log)
-    return {
-        "containers": len(survey),
-        "lost_grants": sum(bool(s.lost or s.outdated()) for s in survey),
-        "repairs_total": repairs,
-        "nvidia_driver_ready": int(ready),
-        "last_check_timestamp_seconds": int(time.time()),
-    }
-
-
-def _warm_caches(host: Host) -> bool:
-    try:
-        driver.find(host, gpus.driver_version(host))
-    except Refusal:
-        return False
-    nvml.ask("cuda", [], host)
-    mig.aliases(gpus.read(host), host, needed=False)
-    return True
-
-
-def _refresh_cdi(paths: dict[str, Path], host: Host, log: Json) -> None:
-    """A spec stays while its driver is away: the hook refuses its containers, naming the cause."""
-    try:
-        for vendor, spec in cdi.specs(host, patient=False).items():
-            if vendor in paths and cdi.write(spec, paths[vendor]):
-                log.info("cdi spec written", path=str(paths[vendor]))
-    except Refusal as error:
-        log.warning("cdi spec not written", reason=str(error))
+    return reconcile.check(host, log, create_cdi=create_cdi, first=first)
 
 
 def _exposition(figures: dict[str, int]) -> str:

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from .. import linux
+from ..base.linux import mounts
+from ..base.linux.mounts import MS_BIND, MS_REC, mount, mounted
 from . import SimulatedHost
 
-MS_BIND, MS_REC, MNT_DETACH = 1 << 12, 1 << 14, 2
 COVERED = (
     "/proc/driver",
     "/proc/devices",
@@ -23,30 +23,15 @@ COVERED = (
 )
 
 
-def mount(
-    source: str | Path, target: str | Path, kind: str = "", flags: int = 0, data: str = ""
-) -> None:
-    words = (os.fsencode(source), os.fsencode(target), kind.encode())
-    linux.libc("mount", *words, flags, data.encode() or None)
-
-
 @contextmanager
-def mounted(
-    source: str | Path, target: str | Path, kind: str = "", data: str = ""
-) -> Iterator[None]:
-    """A file system of `kind`, or else a bind."""
-    mount(source, target, kind, 0 if kind else MS_BIND | MS_REC, data)
-    try:
-        yield
-    finally:
-        linux.libc("umount2", os.fsencode(target), MNT_DETACH)
+def private(prefix: str) -> Iterator[Path]:
+    """A scratch folder, in a mount namespace where a simulated host can be made active."""
+    with mounts.scratch(prefix) as scratch:
+        _prepare(scratch)
+        yield scratch
 
 
-def enter_private(scratch: Path) -> None:
-    """From here on, this process's mounts are its own, and `scratch` is a tmpfs."""
-    linux.unshare(linux.CLONE_NEWNS)
-    mount("none", "/", flags=MS_REC | linux.MS_PRIVATE)
-    mount("tmpfs", scratch, "tmpfs", data="mode=755")
+def _prepare(scratch: Path) -> None:
     # A user namespace may mount proc and sysfs only while an uncovered one exists.
     for kind in ("proc", "sysfs"):
         (scratch / kind).mkdir()

@@ -1,1 +1,57 @@
-"""Host facts in, plan entries out. Nothing here changes a container."""
+"""Each vendor's facts. This table is all that a container without GPUs loads of them."""
+
+from ..model.spec import is_number
+
+NVIDIA_MAJOR = 195
+NVIDIA_FIRST_CONTROL_MINOR = 248
+DRM_MAJOR = 226
+
+
+class Vendor:
+    def __init__(self, name: str, driver_sign: str, *, is_drm: bool) -> None:
+        self.name = name
+        self.markers = f"/var/run/{name}-container-devices"
+        self.variable = f"{name.upper()}_VISIBLE_DEVICES"
+        self.cdi_kind = f"{name}.com/gpu"
+        self.driver_sign = driver_sign  # present only while its kernel driver is
+        self.is_drm = is_drm  # its GPUs need nodes, and no files of the host's
+        self.major = DRM_MAJOR if is_drm else NVIDIA_MAJOR
+        self.node_prefix = "/dev/dri/" if is_drm else "/dev/nvidia"
+        # As with NVIDIA's own spec, a CDI device brings every further node.
+        self.cdi_env = [] if is_drm else [f"{self.variable}=void", "NVIDIA_DRIVER_CAPABILITIES=all"]
+
+    def may_own(self, major: int, minor: int) -> bool:
+        """Whose a DRM node is, only the host can tell."""
+        return major == self.major and (self.is_drm or minor < NVIDIA_FIRST_CONTROL_MINOR)
+
+    def names_a_gpu(self, marker: str) -> bool:
+        return not marker.startswith("imex/")
+
+    def implied_ids(self, env: dict[str, str]) -> list[str]:
+        """Without the variable."""
+        return ["all"] if not self.is_drm and is_legacy_cuda_image(env) else []
+
+
+NVIDIA = Vendor("nvidia", "/proc/driver/nvidia/version", is_drm=False)
+AMD = Vendor("amd", "/sys/class/kfd", is_drm=True)
+INTEL = Vendor("intel", "/sys/class/drm", is_drm=True)
+VENDORS = {vendor.name: vendor for vendor in (NVIDIA, AMD, INTEL)}
+ENV_SIGNS = (b"_VISIBLE_DEVICES=", b'"CUDA_VERSION=')  # in the text of a config.json
+MARKER_REMEDY = (
+    "ask with a marker mount (NVIDIA device plugin: DEVICE_LIST_STRATEGY=volume-mounts or "
+    "PASS_DEVICE_SPECS=true)"
+)
+# These hand GPUs to any container that asks by env, and are what gpuhook replaces.
+WRAPPERS = ("nvidia-container-runtime", "nvidia-container-toolkit", "amd-container-runtime")
+DOCKERS_HOOK = "nvidia-container-runtime-hook"  # what `docker run --gpus` calls
+
+
+def is_legacy_cuda_image(env: dict[str, str]) -> bool:
+    """Images from before NVIDIA_REQUIRE_CUDA ask for everything by saying nothing."""
+    return bool(env.get("CUDA_VERSION")) and not env.get("NVIDIA_REQUIRE_CUDA")
+
+
+def drm_minor(name: str) -> int | None:
+    """The kernel names a DRM node after its minor. Connectors and controlD* are no nodes."""
+    number = name.removeprefix("card").removeprefix("renderD")
+    return int(number) if number != name and is_number(number) else None

@@ -1,18 +1,20 @@
 """A grant names devices, and rules name numbers. This tells when the two have come apart."""
 
-from ..errors import Refusal
-from ..fastjson import Json
 from ..host import Host
-from ..plan import Plan
-from ..policy import DRIVER_SIGNS
-from ..request import DRM_MAJOR, NVIDIA_FIRST_CONTROL_MINOR, NVIDIA_MAJOR, is_nvidia_gpu
-from . import drm
-from .nvidia import gpus, mig
+from ..model.decision import Decision
+from ..model.errors import Refusal
+from ..model.plan import Plan
+from ..model.rules import Pair
+from ..model.spec import Spec
+from . import DRM_MAJOR, NVIDIA, NVIDIA_FIRST_CONTROL_MINOR, NVIDIA_MAJOR, drm
+from .nvidia import mig, procfs, selection
 
-Pair = tuple[int, int]
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ..model.decision import Record
 
 
-def outdated(record: Json, host: Host) -> tuple[dict[str, str], dict[str, str]]:
+def outdated(record: "Record", host: Host) -> tuple[dict[str, str], dict[str, str]]:
     """A running container's nodes that lead nowhere, and those whose numbers are no longer theirs.
 
     Each comes with its reason. Whatever cannot be found out counts as unchanged.
@@ -23,11 +25,11 @@ def outdated(record: Json, host: Host) -> tuple[dict[str, str], dict[str, str]]:
     for driver, major in record["majors"].items():
         if major not in (NVIDIA_MAJOR, DRM_MAJOR) and (now := host.major(driver)) != major:
             paths = [path for path, pair in nodes.items() if pair[0] == major]
-            if now is None and major not in host.majors.values():
+            if now is None and major not in host.majors().values():
                 gone |= dict.fromkeys(paths, f"{driver} is not loaded")
             else:
                 moved |= dict.fromkeys(paths, f"{driver} was reloaded and has a new number")
-    if not host.exists(DRIVER_SIGNS["nvidia"]):
+    if not host.exists(NVIDIA.driver_sign):
         ours = (path for path in nodes if path.startswith("/dev/nvidia") and path not in moved)
         gone |= dict.fromkeys(ours, "the NVIDIA driver is not loaded")
     # Records of release 0.1 have only the names, which serve as well where they are UUIDs.
@@ -46,45 +48,35 @@ def outdated(record: Json, host: Host) -> tuple[dict[str, str], dict[str, str]]:
                 moved[path] = "its MIG device no longer exists"
             elif pair in _taken(host):
                 moved[path] = f"{path} is now another GPU"
-            elif pair[0] == DRM_MAJOR or is_nvidia_gpu(*pair):
+            elif pair[0] == DRM_MAJOR or NVIDIA.may_own(*pair):
                 gone[path] = f"{path} is no longer its GPU"
     return gone, moved
 
 
-def _id_of(name: str) -> tuple[str, str]:
+def _id_of(name: str) -> list[str]:
     vendor, _, rest = name.partition(":")
-    return (vendor, rest) if vendor in ("amd", "intel") else ("nvidia", name)
+    return [vendor, rest] if vendor in ("amd", "intel") else ["nvidia", name]
 
 
-def _cards(host: Host) -> list[gpus.Device]:
-    if "cards" not in host.memo:
-        host.memo["cards"] = gpus.read(host)
-    return list(host.memo["cards"])
-
-
-def _drm_gpus(vendor: str, host: Host) -> list[drm.DrmGpu]:
-    if vendor not in host.memo:
-        host.memo[vendor] = drm.discover(vendor, host)
-    return list(host.memo[vendor])
+def _cards(host: Host) -> list[procfs.Device]:
+    return host.once("cards", lambda: procfs.read(host))
 
 
 def _numbers(vendor: str, name: str, host: Host) -> set[Pair] | None:
     """The numbers that a device has now. None where that cannot be told."""
     if vendor != "nvidia":
-        found = drm.matches(name, _drm_gpus(vendor, host))
+        found = drm.matches(name, drm.discover(vendor, host))
         return {(DRM_MAJOR, minor) for gpu in found for minor in gpu.nodes.values()}
     cards = _cards(host)
     whole, *part = name.removeprefix("MIG-").split("/")
     if name.startswith("MIG-") and not part:
-        if "aliases" not in host.memo:
-            host.memo["aliases"] = mig.aliases(cards, host, needed=False)
-        known, failure = host.memo["aliases"]
+        known, failure = host.once("aliases", lambda: selection.aliases(cards, host, needed=False))
         if name not in known:
             return None if failure else set()
-        whole, part = known[name][0].address, list(known[name][1:])
+        whole, part = known[name][0].address, [str(number) for number in known[name][1:]]
     card = next((card for card in cards if whole in (card.address, card.uuid)), None)
     if card is None:
-        return set() if gpus.pci_numbers(whole) or all(card.uuid for card in cards) else None
+        return set() if procfs.pci_numbers(whole) or all(card.uuid for card in cards) else None
     try:
         numbers = {*card.nodes(host).values(), *card.drm_nodes(host).values()}
         if part and (device := mig.device(card, int(part[0]), int(part[1]), host)):
@@ -98,25 +90,29 @@ def _taken(host: Host) -> set[Pair]:
     """The numbers of every GPU."""
     taken = {(NVIDIA_MAJOR, card.minor) for card in _cards(host) if card.minor is not None}
     taken |= {pair for card in _cards(host) for pair in card.drm_nodes(host).values()}
-    others = (gpu for vendor in ("amd", "intel") for gpu in _drm_gpus(vendor, host))
+    others = (gpu for vendor in ("amd", "intel") for gpu in drm.discover(vendor, host))
     return taken | {(DRM_MAJOR, minor) for gpu in others for minor in gpu.nodes.values()}
 
 
-def check_engine_nodes(
-    plan: Plan, granted: dict[str, Pair], by_lasting_ids: bool, host: Host
-) -> None:
+def check_engine_nodes(plan: Plan, spec: Spec, decision: Decision, host: Host) -> None:
     """Refuse nodes that the engine took from before a driver was reloaded.
 
     They come from a CDI spec, the kubelet's checkpoint or the host's /dev, and would stay allowed.
     """
     remedy = "run `gpuhook cdi generate` again, or recreate the pod, and start it again"
-    caps = host.major("nvidia-caps")
-    for path, (major, minor) in granted.items():
+    caps, granted = host.major("nvidia-caps"), spec.granted_nodes("r")
+    for path, (major, minor) in granted:
         expected = (caps, minor) if path.startswith("/dev/nvidia-caps/") else plan.nodes.get(path)
         is_dynamic = 234 <= major <= 254 or 384 <= major <= 511
         if expected and is_dynamic and minor == expected[1] and major != expected[0]:
-            raise Refusal(f"the engine grants {path} as {major}:{minor}, a stale number", remedy)
-    theirs, ours = set(granted.values()), set(plan.nodes.values())
+            raise Refusal(
+                f"the engine grants {path} as {major}:{minor}, a stale number",
+                remedy,
+                "stale-numbers",
+            )
+    ids = [name for wish in decision.granted if wish.source == "marker" for name in wish.ids]
+    by_lasting_ids = ids and all(len(name) > 11 for name in ids)  # no index, and no `all`
+    theirs, ours = {pair for _, pair in granted}, set(plan.nodes.values())
     if not by_lasting_ids or not theirs - ours or not ours - theirs:
         return
     families = [{pair for pair in theirs | ours if pair[0] == caps and pair[1] > 2}]
@@ -126,9 +122,9 @@ def check_engine_nodes(
             families.append({(NVIDIA_MAJOR, minor) for minor in range(NVIDIA_FIRST_CONTROL_MINOR)})
             families.append({pair for card in cards for pair in card.drm_nodes(host).values()})
         else:
-            found = _drm_gpus(vendor, host)
+            found = drm.discover(vendor, host)
             families.append({(DRM_MAJOR, minor) for gpu in found for minor in gpu.nodes.values()})
     for family in families:
         if family & (ours - theirs) and (extra := family & (theirs - ours)):
             cause = "the engine grants {}:{}, which is no longer the GPU that the marker names"
-            raise Refusal(cause.format(*min(extra)), remedy)
+            raise Refusal(cause.format(*min(extra)), remedy, "stale-numbers")

@@ -6,19 +6,22 @@ build gives CUDA error 803; a newer one on a GPU or branch that it does not supp
 
 import os
 
-from ... import elf, fastjson, files
-from ...inject.image import Image
-from ...plan import LIB, Plan
+from ...base import elf, fastjson, files
+from ...model.plan import LIB, Plan
 from . import payload
 from .catalog import FAMILY
 from .requirements import compare, version
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ...model.plan import ImageReader
 
 FOLDER = "/usr/local/cuda/compat"
 CONSUMER_MODELS = ("geforce", "titan")
 NOTE_OWNER = b"NVIDIA Corporation"
 
 
-def follow_mounts(plan: Plan, image: Image, places: list[str]) -> None:
+def follow_mounts(plan: Plan, image: "ImageReader", places: list[str]) -> None:
     for place in places:
         soname = os.path.basename(place)
         host_file = plan.driver.mounts.get(f"lib/{plan.driver.links.get(f'lib/{soname}', soname)}")
@@ -27,18 +30,18 @@ def follow_mounts(plan: Plan, image: Image, places: list[str]) -> None:
             continue
         if (files.stamp(host_file) or [])[:2] != [info.st_dev, info.st_ino]:
             payload.prefer(plan, soname, place)
-            plan.notes.append(f"using the {place} that the spec mounts")
+            plan.note("compat", f"using the {place} that the spec mounts")
 
 
-def choose(plan: Plan, image: Image, env: dict[str, str], mode: str) -> None:
+def choose(plan: Plan, image: "ImageReader", env: dict[str, str], mode: str) -> None:
     names = [name for name in image.names(FOLDER) if name.startswith(FAMILY) and name.isprintable()]
     builds = [name for name in names if name.startswith("libcuda.so.") and name.count(".") > 2]
     if not builds:
         return
     if reason := _why_not(plan, image, builds, mode):
-        plan.notes.append(f"the host's libcuda wins over {FOLDER}: {reason}")
+        plan.note("compat", f"the host's libcuda wins over {FOLDER}: {reason}")
         if "/compat" in env.get("LD_LIBRARY_PATH", ""):
-            plan.notes.append("LD_LIBRARY_PATH names a compat folder, and overrides that choice")
+            plan.note("compat", "LD_LIBRARY_PATH names a compat folder, and overrides that choice")
         return
     # It loads some of its companions by their full names, so each name must lead there.
     for name in sorted(names, key=len):
@@ -50,10 +53,10 @@ def choose(plan: Plan, image: Image, env: dict[str, str], mode: str) -> None:
                     plan.libraries[f"lib/{alias}"] = library.flags
                     plan.driver.links[f"lib/{alias}"] = f"{FOLDER}/{name}"
                     plan.exports[f"lib/{alias}"] = [f"{LIB}/{alias}"]
-    plan.notes.append(f"using the image's {FOLDER}/{builds[0]}")
+    plan.note("compat", f"using the image's {FOLDER}/{builds[0]}")
 
 
-def _why_not(plan: Plan, image: Image, builds: list[str], mode: str) -> str:
+def _why_not(plan: Plan, image: "ImageReader", builds: list[str], mode: str) -> str:
     theirs, ours = builds[0].removeprefix("libcuda.so."), plan.driver_version
     if mode == "never":
         return 'cuda_compat is "never"'
@@ -78,9 +81,9 @@ def _why_not(plan: Plan, image: Image, builds: list[str], mode: str) -> str:
     return "" if supported else f"{theirs} does not support driver branch {branch}"
 
 
-def _read(image: Image, path: str, mounted: bool = False) -> elf.Library | None:
+def _read(image: "ImageReader", path: str, *, mounted: bool = False) -> elf.Library | None:
     try:
-        fd = image.open_regular(path, mounted)
+        fd = image.open_regular(path, mounted=mounted)
     except OSError:
         return None
     if fd is None:

@@ -1,8 +1,11 @@
 """Where the driver's files are. The search runs again when a folder that it read changes."""
 
-from ... import files
-from ...fastjson import Json
+from ...base import files
 from ...host import Host
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .catalog import DriverFiles
 
 # The GPU Operator's driver container, GKE's installer, the host's own packages.
 ROOTS = ("/run/nvidia/driver", "/home/kubernetes/bin/nvidia", "")
@@ -20,24 +23,25 @@ def device_roots(host: Host) -> list[str]:
     return list(dict.fromkeys([*roots(host), ""]))
 
 
-def find(host: Host, version: str) -> Json:
+def find(host: Host, version: str) -> "DriverFiles":
     """The files of the loaded driver's version, from the first root that has them."""
 
-    def search() -> Json:
+    def search() -> "DriverFiles":
         from . import search
 
-        return search.search(host, version)
+        return search.search(host, roots(host), version)
 
-    def is_usable(found: Json) -> bool:
-        return all(files.stamp(path) == stamp for path, stamp in found["stamps"])
+    def is_usable(found: "DriverFiles") -> bool:
+        return all(files.stamp(path) == stamp for path, stamp in found["stamps"].items())
 
-    if "driver" not in host.memo:
+    def look() -> "DriverFiles":
         key = [version, roots(host), list(host.settings.library_dirs)]
-        host.memo["driver"] = host.store.cached("driver.json", key, search, is_usable)
-    return host.memo["driver"]
+        return host.store.cached("driver.json", key, search, is_usable)
+
+    return host.once("driver", look)
 
 
-def core_libraries(found: Json) -> list[str]:
+def core_libraries(found: "DriverFiles") -> list[str]:
     """To load in this order: NVML loads libcuda by name, which the host's loader may not know."""
     paths = {lib["stem"]: lib["path"] for lib in found["libraries"] if lib["wide"]}
     return [paths[stem] for stem in ("libcuda", "libnvidia-ml") if stem in paths]

@@ -3,14 +3,14 @@
 import os
 from stat import S_ISCHR
 
-from ...bundle import Bundle
-from ...errors import Refusal, quoted
-from ...host import Host, is_number
-from ...plan import Plan
-from ...policy import Grant
-from ...request import Request, distinct, markers, split
-from . import driver, gpus
-from .gpus import PROC, Device
+from ...host import Host
+from ...model.decision import Decision
+from ...model.errors import Refusal, quoted
+from ...model.plan import Plan
+from ...model.spec import Request, Spec, distinct, is_number, markers, split
+from .. import NVIDIA
+from . import driver, procfs
+from .procfs import PROC, Device
 
 Nodes = dict[str, tuple[int, int]]
 # Feature: its kernel module. All but gdrcopy open devices that every tenant shares.
@@ -24,26 +24,26 @@ IMEX = "nvidia-caps-imex-channels"
 
 
 def add(
-    plan: Plan, request: Request, devices: list[Device], bundle: Bundle, grant: Grant, host: Host
+    plan: Plan, request: Request, devices: list[Device], spec: Spec, decision: Decision, host: Host
 ) -> None:
     for feature, module in MODULES.items():
         variable = f"NVIDIA_{feature.upper()}"
-        if bundle.env.get(variable) != "enabled":
+        if spec.env.get(variable) != "enabled":
             continue
-        allowed = feature in ("gdrcopy", *host.settings.shared_devices) or grant.privileged
+        allowed = feature in ("gdrcopy", *host.settings.shared_devices) or decision.privileged
         if not devices:
-            plan.notes.append(f"{variable} is ignored: it needs a granted GPU")
+            plan.note("feature-skipped", f"{variable} is ignored: it needs a granted GPU")
         elif not allowed:
             remedy = f'add "{feature}" to shared_devices'
-            plan.notes.append(f"{variable} is ignored: it needs privilege; or {remedy}")
+            plan.note("feature-skipped", f"{variable} is ignored: it needs privilege; or {remedy}")
         elif nodes := nodes_of(feature, host):
             plan.nodes |= nodes
             if feature == "gds":
                 _add_gds_files(plan, host)
         else:  # device plugins set these on every node
-            plan.notes.append(f"{variable} is skipped: {module} is not loaded")
-    _add_imex_channels(plan, bundle, grant, host)
-    _add_mig_management(plan, request, devices, bundle.env, grant, host)
+            plan.note(f"no-{module}", f"{variable} is skipped: {module} is not loaded")
+    _add_imex_channels(plan, spec, decision, host)
+    _add_mig_management(plan, request, devices, spec.env, decision, host)
 
 
 def nodes_of(feature: str, host: Host) -> Nodes:
@@ -85,17 +85,19 @@ def _add_gds_files(plan: Plan, host: Host) -> None:
                 break
 
 
-def _add_imex_channels(plan: Plan, bundle: Bundle, grant: Grant, host: Host) -> None:
-    names = [name[5:] for name in markers(bundle, "nvidia") if name.startswith("imex/")]
-    if not names and (value := bundle.env.get("NVIDIA_IMEX_CHANNELS")):
-        if not grant.trusts_env:
-            plan.notes.append("NVIDIA_IMEX_CHANNELS is ignored: use a marker, imex/<channel>")
+def _add_imex_channels(plan: Plan, spec: Spec, decision: Decision, host: Host) -> None:
+    names = [name[5:] for name, _ in markers(spec, NVIDIA.markers) if name.startswith("imex/")]
+    if not names and (value := spec.env.get("NVIDIA_IMEX_CHANNELS")):
+        if not decision.trusts_env:
+            plan.note(
+                "feature-skipped", "NVIDIA_IMEX_CHANNELS is ignored: use a marker, imex/<channel>"
+            )
             return
         names = split(value)
     # As with NVIDIA's toolkit, `all` is no channel.
     if not names or {"all", "none", "void"} & {name.lower() for name in names}:
         return
-    count = gpus.fields(host.text(f"{PROC}/params")).get("ImexChannelCount", "")
+    count = procfs.fields(host.text(f"{PROC}/params")).get("ImexChannelCount", "")
     limit = int(count) if is_number(count) else 2048
     major = host.major(IMEX)
     for name in distinct(names):
@@ -111,15 +113,15 @@ def _add_mig_management(
     request: Request,
     devices: list[Device],
     env: dict[str, str],
-    grant: Grant,
+    decision: Decision,
     host: Host,
 ) -> None:
     for role in ("config", "monitor"):
         variable = f"NVIDIA_MIG_{role.upper()}_DEVICES"
         if not env.get(variable):
             continue
-        if not grant.privileged:
-            plan.notes.append(f"{variable} is ignored: it needs a privileged container")
+        if not decision.privileged:
+            plan.note("feature-skipped", f"{variable} is ignored: it needs a privileged container")
             continue
         if env[variable].strip().lower() != "all":
             raise Refusal(f"{variable} is {quoted(env[variable])}", "its only value is all")
@@ -133,11 +135,11 @@ def _add_mig_management(
         path = f"capabilities/mig/{role}"
         minor = mig.cap_minor(path, host)
         if minor is None:
-            plan.notes.append(f"{variable} is skipped: this driver has no MIG")
+            plan.note("feature-skipped", f"{variable} is skipped: this driver has no MIG")
             continue
         # Slices come and go under a manager, so it gets the caps of all that could exist.
         minors = [number for device in whole for number in mig.possible_caps(device, host)]
-        plan.nodes |= gpus.cap_nodes(host, [minor, *minors])
+        plan.nodes |= procfs.cap_nodes(host, [minor, *minors])
         view = plan.view_of(PROC)
         for folder in (path, *(f"capabilities/gpu{device.minor}" for device in whole)):
             if host.exists(f"{PROC}/{folder}"):

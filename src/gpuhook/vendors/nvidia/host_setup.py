@@ -5,12 +5,13 @@ Engines and the device plugin name the host's nodes, so those must exist too.
 
 import os
 
-from ...errors import Refusal
-from ...host import Host, is_number
-from ...plan import HostNode, Plan
-from ...request import NVIDIA_MAJOR
-from . import driver, gpus
-from .gpus import PROC, Device
+from ...host import Host
+from ...model.errors import Refusal
+from ...model.plan import HostNode, Plan
+from ...model.spec import is_number
+from .. import NVIDIA_MAJOR
+from . import driver, procfs
+from .procfs import PROC, Device
 
 CONTROL = {"/dev/nvidiactl": (NVIDIA_MAJOR, 255)}
 MODESET = {"/dev/nvidia-modeset": (NVIDIA_MAJOR, 254)}
@@ -27,7 +28,9 @@ def want_module(plan: Plan, name: str, host: Host) -> bool:
 
 def not_loaded(name: str, cause: str, host: Host) -> Refusal:
     why = host.tried_modules.get(name)
-    return Refusal(cause + (f" and {why}" if why else ""), f"as root, run: modprobe {name}")
+    return Refusal(
+        cause + (f" and {why}" if why else ""), f"as root, run: modprobe {name}", "no-driver"
+    )
 
 
 def has_unbound_gpu(host: Host) -> bool:
@@ -58,7 +61,7 @@ def check(plan: Plan, cards: list[Device], host: Host) -> None:
     roots = [root for root in plan.device_roots if os.path.isdir(f"{root}/dev")]
     if all(_exists(root + path, pair) for root in roots for path, pair in usual.items()):
         return
-    params = gpus.fields(host.text(f"{PROC}/params"))
+    params = procfs.fields(host.text(f"{PROC}/params"))
     if params.get("ModifyDeviceFiles") == "0":  # the administrator makes them
         return
     if not uvm_nodes(host):
@@ -71,8 +74,8 @@ def check(plan: Plan, cards: list[Device], host: Host) -> None:
         path: HostNode(pair, 0o666) if "uvm" in path else HostNode(pair, mode, owner)
         for path, pair in usual.items()
     }
-    for facts in gpus.capabilities(cards, host).values():
-        for path, pair in gpus.cap_nodes(host, [int(facts["DeviceFileMinor"])]).items():
+    for facts in procfs.capabilities(cards, host).values():
+        for path, pair in procfs.cap_nodes(host, [int(facts["DeviceFileMinor"])]).items():
             nodes[path] = HostNode(pair, _number(facts, "DeviceFileMode", 0o400))
             if facts.get("DeviceFileModify") == "0":
                 del nodes[path]

@@ -1,13 +1,13 @@
-"""MIG devices. procfs tells which exist; only NVML knows their UUIDs and their order."""
+"""MIG devices as procfs has them. Only NVML knows their UUIDs and their order."""
 
-from ... import files
-from ...errors import Refusal, quoted
-from ...host import Host, is_number
-from . import gpus
-from .gpus import PROC, Device
+from ...host import Host
+from ...model.errors import Refusal
+from ...model.spec import is_number
+from . import procfs
+from .procfs import PROC, Device
 
 
-def _folder(card: Device) -> str:
+def folder(card: Device) -> str:
     return f"capabilities/gpu{card.minor}/mig"
 
 
@@ -18,19 +18,19 @@ def slices(card: Device, host: Host) -> list[tuple[int, int]]:
         names = host.names(f"{PROC}/{folder}")
         return sorted(int(n[2:]) for n in names if n.startswith(prefix) and is_number(n[2:]))
 
-    top = _folder(card)
+    top = folder(card)
     return [(gi, ci) for gi in numbered(top, "gi") for ci in numbered(f"{top}/gi{gi}", "ci")]
 
 
 def cap_minor(path: str, host: Host) -> int | None:
-    minor = gpus.fields(host.text(f"{PROC}/{path}")).get("DeviceFileMinor", "")
+    minor = procfs.fields(host.text(f"{PROC}/{path}")).get("DeviceFileMinor", "")
     return int(minor) if is_number(minor) else None
 
 
 def device(card: Device, gi: int, ci: int, host: Host) -> Device | None:
     """With both capabilities, or not at all."""
     found = card.part(gi, ci)
-    for path in (f"{_folder(card)}/gi{gi}/access", f"{_folder(card)}/gi{gi}/ci{ci}/access"):
+    for path in (f"{folder(card)}/gi{gi}/access", f"{folder(card)}/gi{gi}/ci{ci}/access"):
         minor = cap_minor(path, host)
         if minor is None:
             return None
@@ -61,51 +61,3 @@ def granted(card: Device, listed: set[int], readable: set[int], host: Host) -> l
             "restart the device plugin after repartitioning, and recreate the pod",
         )
     return found
-
-
-def aliases(
-    cards: list[Device], host: Host, needed: bool = True
-) -> tuple[dict[str, tuple[Device, int, int]], str]:
-    """What each `i:j` and MIG UUID stands for; and why NVML could not tell all, if so."""
-    from . import nvml
-
-    # A slice that is destroyed and made again keeps its numbers, but not its inode or UUID.
-    layout = [
-        [card.address, gi, ci, files.stamp(f"{host.prefix}{PROC}/{_folder(card)}/gi{gi}/ci{ci}")]
-        for card in cards
-        for gi, ci in slices(card, host)
-    ]
-    if not layout:
-        return {}, ""
-    addresses = sorted({str(row[0]) for row in layout})
-    answer, failure = nvml.ask("mig", addresses, host, layout, needed)
-    found = {}
-    for card in cards:
-        for place, uuid, gi, ci in answer.get(card.address, ()):
-            if card.index:
-                found[f"{card.index}:{place}"] = (card, gi, ci)
-            found[uuid] = (card, gi, ci)
-    return found, failure
-
-
-def find(name: str, cards: list[Device], host: Host) -> Device:
-    parent, *numbers = name[4:].split("/")
-    failure = ""
-    valid = []
-    target = None
-    if len(numbers) == 2 and all(map(is_number, numbers)):
-        target = (gpus.find_card(parent, cards, host), int(numbers[0]), int(numbers[1]))
-    else:
-        known, failure = aliases(cards, host)
-        valid = list(known)
-        target = next((known[alias] for alias in known if gpus.same_uuid(alias, name)), None)
-    if target and (found := device(*target, host)):
-        # Its numbers go to the next slice that is made in its place; its UUID does not.
-        uuids = (alias for alias in valid if known[alias] == target and alias.startswith("MIG-"))
-        found.lasting_id = next(uuids, found.lasting_id)
-        return found
-    valid += [other.name for card in cards for other in instances(card, host)]
-    remedy = f"valid ids: {', '.join(valid)}" if valid else "this node has no MIG device"
-    if failure:
-        raise Refusal(f"cannot resolve {quoted(name)}, as NVML failed ({failure})", remedy)
-    raise Refusal(f"unknown MIG device {quoted(name)}", remedy)

@@ -6,12 +6,12 @@ and store its answer, which the next start finds.
 
 import time
 
-from ... import fastjson, files
-from ...errors import Refusal
-from ...fastjson import Json
+from ...base import fastjson, files
+from ...base.fastjson import Json
+from ...base.programs import python_command
 from ...host import Host
-from ...installation import python_command
-from . import driver, gpus
+from ...model.errors import Refusal
+from . import driver, procfs
 
 OPTIONAL_SECONDS = 7  # how long after NVML began a start still waits for a fact it can do without
 NEEDED_SECONDS = 20
@@ -21,7 +21,7 @@ WORKING = "it has not answered yet, as the GPUs are cold; try again, or run: nvi
 
 
 def ask(
-    topic: str, addresses: list[str], host: Host, state: Json = None, needed: bool = False
+    topic: str, addresses: list[str], host: Host, state: object = None, *, needed: bool = False
 ) -> tuple[Json, str]:
     """What NVML says, and why it said less than was asked, if so.
 
@@ -29,7 +29,7 @@ def ask(
     minute, so that a broken NVML does not slow each start, unless the answer is `needed`.
     """
     try:
-        found = driver.find(host, gpus.driver_version(host))
+        found = driver.find(host, procfs.driver_version(host))
     except Refusal as error:
         return {}, error.cause
     libraries = driver.core_libraries(found)
@@ -43,11 +43,13 @@ def ask(
         return not answer["failure"] or answer["at"] > began - (0 if needed else RETRY_SECONDS)
 
     def launch() -> Json:
-        from ...linux import child
+        from ...base.linux import child
 
         folder = host.store.folder if host.store.writable else ""
         question = fastjson.dumps([topic, addresses, libraries, [folder, name, key], LIFE_SECONDS])
-        children.append(child.Child([*python_command("gpuhook.nvml_child"), question.decode()]))
+        children.append(
+            child.Child([*python_command("gpuhook.vendors.nvidia.nvml_child"), question.decode()])
+        )
         return {"facts": {}, "failure": WORKING, "at": began}
 
     answer = host.store.cached(name, key, launch, is_usable)
@@ -71,7 +73,9 @@ def _answer_in(output: bytes, failure: str) -> Json:
         return {"facts": {}, "failure": failure, "at": time.monotonic()}
 
 
-def describe(cards: list[gpus.Device], host: Host, needed: bool = False) -> tuple[Json, str]:
+def describe(
+    cards: list[procfs.Device], host: Host, *, needed: bool = False
+) -> tuple[dict[str, dict[str, str]], str]:
     """Each GPU's uuid, brand and arch, by address."""
     state = [card.stamp for card in cards]
-    return ask("gpus", [card.address for card in cards], host, state, needed)
+    return ask("gpus", [card.address for card in cards], host, state, needed=needed)

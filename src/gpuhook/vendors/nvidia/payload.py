@@ -3,10 +3,9 @@
 import os
 from stat import S_ISDIR, S_ISSOCK
 
-from ...errors import Refusal
-from ...fastjson import Json
 from ...host import Host
-from ...plan import HOME, LIB, Plan
+from ...model.errors import Refusal
+from ...model.plan import HOME, LIB, Plan
 from .catalog import (
     ALIASES,
     ESSENTIAL,
@@ -17,7 +16,11 @@ from .catalog import (
     PROGRAMS,
     SOCKETS,
 )
-from .gpus import Device
+from .procfs import Device
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .catalog import DriverFiles, Library
 
 MPS_PIPES = "/tmp/nvidia-mps"
 EGL_PROFILE = """{"profiles": [{"name": "_container_", "settings": ["EGLVisibleDGPUDevices", %#x]}],
@@ -32,7 +35,7 @@ EndSection
 """
 
 
-def add(plan: Plan, found: Json, wanted: set[str], host: Host) -> set[str]:
+def add(plan: Plan, found: "DriverFiles", wanted: set[str], host: Host) -> set[str]:
     """All that the administrator allows, whatever is `wanted`. Returns what that is."""
     allowed = _implied(set(host.settings.capabilities))
     _add_libraries(plan, found["libraries"], allowed, _implied(wanted))
@@ -41,7 +44,7 @@ def add(plan: Plan, found: Json, wanted: set[str], host: Host) -> set[str]:
             plan.share(f"bin/{name}", source, [f"/usr/bin/{name}", f"/usr/local/bin/{name}", place])
     if "utility" in allowed:
         if "nvidia-smi" not in found["programs"]:
-            plan.notes.append("the host has no nvidia-smi")
+            plan.note("driver-files", "the host has no nvidia-smi")
         _add_sockets(plan, [host.prefix + found["root"], host.prefix])
     for source, place in found["firmware"]:
         path = f"{plan.driver_version}/{os.path.basename(place)}"
@@ -56,7 +59,9 @@ def _implied(capabilities: set[str]) -> set[str]:
     return capabilities | {implied[name] for name in capabilities & implied.keys()}
 
 
-def _add_libraries(plan: Plan, libraries: list[Json], allowed: set[str], wanted: set[str]) -> None:
+def _add_libraries(
+    plan: Plan, libraries: "list[Library]", allowed: set[str], wanted: set[str]
+) -> None:
     for capability, stem in ESSENTIAL.items():
         if capability in wanted and not any(
             lib["stem"] == stem and lib["wide"] for lib in libraries
@@ -84,13 +89,13 @@ def _add_libraries(plan: Plan, libraries: list[Json], allowed: set[str], wanted:
                     taken.add(other["path"])
                     chosen.append(other)
             elif name.startswith(("libnvidia-", "libcuda")):
-                plan.notes.append(f"{lib['name']} needs {name}, which the host lacks")
+                plan.note("driver-files", f"{lib['name']} needs {name}, which the host lacks")
             elif name.startswith("libX") and "graphics" in wanted:
                 plan.image_needs[name] = "GLX and Vulkan"
         _add_library(plan, lib)
 
 
-def _add_library(plan: Plan, lib: Json) -> None:
+def _add_library(plan: Plan, lib: "Library") -> None:
     stem, name, soname = lib["stem"], lib["name"], lib["soname"]
     folder = "lib" if lib["wide"] else "lib32"
     # NVIDIA's toolkit keeps the host's paths, and people have come to name them.
@@ -143,7 +148,9 @@ def add_mps_pipes(plan: Plan, host: Host) -> None:
         plan.exports["run/nvidia-mps"] = [MPS_PIPES]
 
 
-def add_graphics(plan: Plan, found: Json, devices: list[Device], env: dict[str, str]) -> None:
+def add_graphics(
+    plan: Plan, found: "DriverFiles", devices: list[Device], env: dict[str, str]
+) -> None:
     named = {path for name, value in env.items() if name[:3] == "VK_" for path in value.split(":")}
     for path, (text, place) in found["manifests"].items():
         top = MANIFEST_FOLDERS[os.path.dirname(path)]

@@ -1,11 +1,12 @@
 """NVIDIA_REQUIRE_*: space means or, comma means and. An unknown fact refuses nothing."""
 
-from ...errors import Refusal, quoted
-from ...host import Host, is_number
-from ...plan import Plan
-from ...request import is_legacy_cuda_image
-from . import gpus, nvml
-from .gpus import Device
+from ...host import Host
+from ...model.errors import Refusal, quoted
+from ...model.plan import Plan
+from ...model.spec import is_number
+from .. import is_legacy_cuda_image
+from . import nvml, procfs
+from .procfs import Device
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -42,7 +43,9 @@ def check(plan: Plan, env: dict[str, str], devices: list[Device], host: Host) ->
                     f"write one of {', '.join(KEYS)}, an operator and a value, as in cuda>=12.4",
                 ) from None
             if verdict is None:
-                plan.notes.append(f"{name} is not checked: NVML failed ({facts.failure})")
+                plan.note(
+                    "requirement-unchecked", f"{name} is not checked: NVML failed ({facts.failure})"
+                )
                 break
             if not verdict:
                 first, *others = rule.split()
@@ -51,6 +54,7 @@ def check(plan: Plan, env: dict[str, str], devices: list[Device], host: Host) ->
                     f"unsatisfied condition: the image's {name} needs {quoted(first)}{more}, "
                     f"but this node has {facts}",
                     "update the driver, use an older image, or set NVIDIA_DISABLE_REQUIRE=1",
+                    "requirement",
                 )
 
 
@@ -74,7 +78,7 @@ class Facts:
             self.known[""] |= answer
         if of_gpu and "gpus" not in self.asked:
             self.asked.add("gpus")
-            answer, failure = nvml.describe(gpus.read(self.host), self.host)
+            answer, failure = nvml.describe(procfs.read(self.host), self.host)
             self.known |= answer
             self.failure = failure or self.failure
         return self.known.get(self.address if of_gpu else "", {}).get(key)

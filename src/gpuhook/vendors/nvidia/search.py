@@ -3,13 +3,16 @@
 import json
 import os
 
-from ... import elf, files, ldcache
-from ...errors import Refusal
-from ...fastjson import Json
+from ...base import elf, files, ldcache
+from ...base.fastjson import Json
+from ...base.linux import RESOLVE_IN_ROOT, openat2
 from ...host import Host
-from ...linux import RESOLVE_IN_ROOT, openat2
-from . import driver
+from ...model.errors import Refusal
 from .catalog import FAMILY, LIBRARIES, MANIFEST_FOLDERS, OWN_VERSIONS, PROGRAMS
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .catalog import DriverFiles, Library
 
 MULTIARCH = f"{os.uname().machine}-linux-gnu"
 LIBRARY_TOPS = (
@@ -32,7 +35,7 @@ MAX_MANIFEST = 1 << 20
 class Root:
     """A driver root. It may be another container's root, so its links resolve inside it."""
 
-    def __init__(self, path: str, stamps: dict[str, Json]) -> None:
+    def __init__(self, path: str, stamps: dict[str, list[int] | None]) -> None:
         self.path = path
         self.stamps = stamps  # of all that the search has seen: a change there outdates it
         self.foreign: set[str] = set()  # the folders of other versions of the driver
@@ -80,10 +83,10 @@ class Root:
         return real if real and os.path.dirname(self.inside(real)) not in self.foreign else None
 
 
-def search(host: Host, version: str) -> Json:
-    stamps: dict[str, Json] = {}
+def search(host: Host, roots: list[str], version: str) -> "DriverFiles":
+    stamps: dict[str, list[int] | None] = {}
     others: dict[str, str] = {}
-    for path in driver.roots(host):
+    for path in roots:
         root = Root(host.prefix + path, stamps)
         listing = {folder: root.names(folder) for folder in _library_folders(root, host)}
         homes = _homes(root, listing)
@@ -93,14 +96,16 @@ def search(host: Host, version: str) -> Json:
             for folder in (home + sub for home in ours for sub in LIBRARY_SUBFOLDERS):
                 listing[folder] = root.names(folder)
             prefixes = list(dict.fromkeys([*map(_prefix, ours), *PREFIXES]))
-            found = {
+            manifests, data = _data(root, ours, prefixes)
+            return {
                 "root": path,
                 "libraries": _libraries(root, listing, version),
                 "programs": _programs(root, _beside(ours), prefixes),
                 "firmware": _firmware(root, host, version, prefixes),
-                **_data(root, ours, prefixes),
+                "manifests": manifests,
+                "data": data,
+                "stamps": stamps,
             }
-            return found | {"stamps": list(stamps.items())}
         others |= dict.fromkeys(homes, path or "/")
     if others:
         listed = ", ".join(f"{other} under {path}" for other, path in others.items())
@@ -108,11 +113,13 @@ def search(host: Host, version: str) -> Json:
             f"driver/library version mismatch: the loaded module is {version}, "
             f"but the libraries are {listed}",
             "reboot or reload the module after a driver upgrade",
+            "driver-files",
         )
     raise Refusal(
         f"found no libcuda.so.{version} or libnvidia-ml.so.{version} under "
-        + " or ".join(path or "/" for path in driver.roots(host)),
+        + " or ".join(path or "/" for path in roots),
         "install the driver's libraries, or set driver_root or library_dirs",
+        "driver-files",
     )
 
 
@@ -157,8 +164,8 @@ def _prefix(folder: str) -> str:
     return "/".join(parts[: places[-1]]) if places else folder
 
 
-def _libraries(root: Root, listing: dict[str, list[str]], version: str) -> list[Json]:
-    found: dict[tuple[str, bool], Json] = {}
+def _libraries(root: Root, listing: dict[str, list[str]], version: str) -> "list[Library]":
+    found: dict[tuple[str, bool], Library] = {}
     ranked = [
         (rank, folder, name)
         for folder, names in listing.items()
@@ -228,7 +235,9 @@ def _firmware(root: Root, host: Host, version: str, prefixes: list[str]) -> list
     return []
 
 
-def _data(root: Root, homes: list[str], prefixes: list[str]) -> Json:
+def _data(
+    root: Root, homes: list[str], prefixes: list[str]
+) -> tuple[dict[str, list[str]], dict[str, str]]:
     """Manifests, rewritten to name their library as the container's loader will find it."""
     tops = [prefix + sub for prefix in prefixes for sub in ("/etc", "/share", "")]
     tops.sort(key=lambda top: top != "/etc")  # the administrator's first
@@ -245,7 +254,7 @@ def _data(root: Root, homes: list[str], prefixes: list[str]) -> Json:
     folders = (*homes, *(f"{top}/nvidia" for top in tops))
     optix = (root.own_file(f"{f}/nvoptix.bin") for f in folders if "nvoptix.bin" in root.names(f))
     weights = next(filter(None, optix), None)
-    return {"manifests": manifests, "data": {"nvidia/nvoptix.bin": weights} if weights else {}}
+    return manifests, {"nvidia/nvoptix.bin": weights} if weights else {}
 
 
 def _portable(path: str) -> str:

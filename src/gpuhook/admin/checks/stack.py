@@ -1,0 +1,107 @@
+"""Checks of the engines and runtimes."""
+
+import os
+import re
+from pathlib import Path
+
+from ...base.linux import child
+from ...base.programs import which
+from ...host import Host
+from ...model.finding import Finding, Findings
+from ...oci.entry import is_our_hook
+from ...vendors import DOCKERS_HOOK, health
+from .. import cdi, engines
+from ..engines import links
+from ..engines.documents import Root
+from ..engines.facts import Survey
+
+# Runtime, first and last affected version, fault, remedy.
+RUNTIME_FAULTS = (
+    ("runc", (0,), (1, 0, 0, 93), "access(F_OK) fails on granted devices", "1.0.0-rc94"),
+    ("runc", (1, 1, 3), (1, 1, 6, 999), "devices without a /dev/char link go at a reload", "1.1.7"),
+    ("crun", (0,), (1, 18, 999), "an update resets the unit's device list", "1.19"),
+)
+
+
+def registration(_host: Host) -> Findings:
+    present = engines.installed()
+    if not present:
+        yield Finding("engines", "warn", "no container engine is installed", "install one")
+    cdi_folders = list(cdi.FOLDERS)
+    for engine in present:
+        if found := engines.survey(engine, Root(Path("/"))):
+            yield _is_called(engine, found, has_docker="docker" in present)
+            yield from _ways_past_us(engine, found)
+            cdi_folders += map(Path, found.cdi_folders)
+    for path, spec in cdi.others({folder.resolve() for folder in cdi_folders}).items():
+        if health.hands_out_gpus(str(spec.get("kind")), str(spec)):
+            message = f"{path} hands out GPUs by CDI ({spec.get('kind')}), past gpuhook's policy"
+            remedy = "unless a device plugin or a DRA driver keeps it, remove it"
+            yield Finding(
+                "nvidia-toolkit", "warn", message, f"{remedy}, then: gpuhook cdi generate"
+            )
+
+
+def _ways_past_us(engine: str, found: Survey) -> Findings:
+    """Any pod can choose any runtime, by its RuntimeClass."""
+    hooks = found.hooks | found.other_hooks
+    programs = {place: str(hook.get("path")) for place, hook in hooks.items()}
+    for name, binary in found.runtimes.items():
+        is_default = binary == found.default
+        programs[f"{engine}'s {'default runtime' if is_default else f'runtime {name}'}"] = binary
+    for place, program in programs.items():
+        if links.is_gpu_wrapper(program):
+            message = f"{place} runs {program}, which lets any container take GPUs by env"
+            yield Finding("nvidia-toolkit", "fail", message, health.TOOLKIT_REMEDY)
+
+
+def _is_called(engine: str, found: Survey, *, has_docker: bool) -> Finding:
+    by_flag = engine == "docker" and any(map(_is_ours, which(DOCKERS_HOOK)))
+    by_shim = links.is_shim(found.default)
+    if not (any(map(is_our_hook, found.hooks.values())) or by_shim or by_flag):
+        spare = engine == "containerd" and has_docker  # Docker brings one that nothing else uses
+        message, remedy = f"{engine} does not call gpuhook", f"run: gpuhook setup {engine}"
+        return Finding("engines", "warn" if spare else "fail", message, remedy)
+    if not by_shim and links.is_crun(found.default) and _updates_carry_devices(engine):
+        message = f"{engine}'s updates make crun revoke a hook's grants"
+        remedy = f"run: gpuhook setup {engine}" + " --via shim" * (engine == "containerd")
+        return Finding("engines", "fail", message, remedy)
+    return Finding("engines", "ok", f"{engine} calls gpuhook")
+
+
+def _updates_carry_devices(engine: str) -> bool:
+    if engine != "podman":
+        return engine == "containerd"
+    version = re.search(rb"version (\d+)", child.run(["podman", "--version"], 5).output)
+    return bool(version and int(version[1]) >= 5)
+
+
+def _is_ours(program: str) -> bool:
+    return os.path.realpath(program).endswith("gpuhook-hook")
+
+
+def runtimes(_host: Host) -> Findings:
+    for name in ("runc", "crun"):
+        for path in which(name)[:1]:
+            banner = child.run([path, "--version"], 5).output.decode(errors="replace")
+            match = re.search(r"version (\d+(?:\.\d+)*)(?:[-~]rc\.?(\d+))?", banner)
+            if not match:
+                continue
+            version = (*map(int, match[1].split(".")), *([int(match[2])] if match[2] else []))
+            if name == "runc" and not match[2]:
+                version += (999,)  # a release comes after its candidates
+            label = f"{name} {match[0].removeprefix('version ')}"
+            faults = [
+                Finding(
+                    "runtimes", "warn", f"{label}: {fault}", f"upgrade to {name} {fixed} or newer"
+                )
+                for runtime, first, last, fault, fixed in RUNTIME_FAULTS
+                if runtime == name and first <= version <= last
+            ]
+            if name == "crun" and version >= (1, 23):
+                message = (
+                    f"{label}: a daemon-reload can drop the filter of a container without GPUs"
+                )
+                remedy = "keep CAP_MKNOD from tenants, or use runc"
+                faults.append(Finding("runtimes", "warn", message, remedy))
+            yield from faults or [Finding("runtimes", "ok", label)]

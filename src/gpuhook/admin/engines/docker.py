@@ -1,0 +1,107 @@
+"""Docker has no hooks.d: the shim becomes its default runtime."""
+
+import shlex
+
+from ...base.fastjson import Json
+from ...model.errors import Refusal
+from . import links
+from .containerd import RUNC_V2
+from .documents import Edit, Root, dig
+from .facts import Options, Survey, flag, running
+
+USUAL = "/etc/docker/daemon.json"
+NAME = "gpuhook"
+UNIT_FOLDERS = [f"{top}/systemd/system" for top in ("/lib", "/usr/lib", "/run", "/etc")]
+
+
+def _flags(root: Root) -> list[str]:
+    """dockerd's arguments: those that its unit will give it, and those that it runs with."""
+    units = [path for top in UNIT_FOLDERS for path in root.matching(f"{top}/docker.service")][-1:]
+    drop_ins = [p for top in UNIT_FOLDERS for p in root.matching(f"{top}/docker.service.d/*.conf")]
+    command: list[str] = []
+    variables: dict[str, str] = {}
+    for path in (*units, *sorted(drop_ins, key=lambda path: path.rpartition("/")[2])):
+        for line in (root.text(path) or "").replace("\\\n", " ").splitlines():
+            key, _, value = (part.strip() for part in line.partition("="))
+            if key == "ExecStart":
+                command = _words(value)
+            elif key in ("Environment", "EnvironmentFile"):
+                text = value if key == "Environment" else root.text(value.lstrip("-")) or ""
+                variables |= {w.partition("=")[0]: w.partition("=")[2] for w in _words(text)}
+    for name, value in variables.items():
+        used = (f"${name}", f"${{{name}}}")
+        command = [part for word in command for part in (_words(value) if word in used else [word])]
+    return command + [word for words in running("dockerd") if root.is_live for word in words]
+
+
+def _words(text: str) -> list[str]:
+    try:
+        return shlex.split(text, comments=True)
+    except ValueError:
+        return text.split()
+
+
+def _file(flags: list[str], options: Options) -> str:
+    return options.config or (flag(flags, "--config-file") or [USUAL])[0]
+
+
+def _binary(name: str, entry: Json) -> str:
+    kind = dig(entry, ["runtimeType"]) or name
+    usual = "runc" if kind in ("runc", RUNC_V2) else kind
+    return str(dig(entry, ["path"]) or dig(entry, ["options", "BinaryName"]) or usual)
+
+
+def survey(root: Root) -> Survey:
+    flags = _flags(root)
+    daemon = root.load(_file(flags, Options()))
+    runtimes = {
+        name: _binary(name, entry) for name, entry in (daemon.get("runtimes") or {}).items()
+    }
+    runtimes |= {a.partition("=")[0]: a.partition("=")[2] for a in flag(flags, "--add-runtime")}
+    name = (flag(flags, "--default-runtime") or [daemon.get("default-runtime") or "runc"])[0]
+    default = runtimes.get(name) or _binary(name, {})
+    return Survey(
+        default, runtimes | {name: default}, cdi_folders=daemon.get("cdi-spec-dirs") or []
+    )
+
+
+def edits(root: Root, options: Options) -> list[Edit]:
+    flags = _flags(root)
+    path = _file(flags, options)
+    daemon = root.load(path)
+    by_flag = flag(flags, "--default-runtime")
+    name = (by_flag or [daemon.get("default-runtime") or "runc"])[0]
+    entry = dig(daemon, ["runtimes", name]) or {}
+    added = {a.partition("=")[0]: a.partition("=")[2] for a in flag(flags, "--add-runtime")}
+    binary = added.get(name) or _binary(name, entry)
+    if links.is_shim(binary):
+        return []
+    if added or (by_flag and name != NAME):  # dockerd refuses a setting that it gets twice
+        option = "--add-runtime" if added else "--default-runtime"
+        remedy = f"move that option to {path}, restart Docker, and run this again"
+        raise Refusal(
+            f"dockerd runs with {option}, and would not start with ours beside it", remedy
+        )
+    if name == NAME:
+        entry, binary = {}, "runc"
+    if not entry.get("path") and entry.get("runtimeType", name) not in ("runc", RUNC_V2, NAME):
+        cause = f"Docker's default runtime {name} is a containerd shim, which runs no OCI runtime"
+        raise Refusal(cause, "make runc or crun the default")
+    shim = links.shim_for(binary, root)
+    ours: Json = {"path": shim}
+    if entry.get("options"):
+        ours = entry | {"options": entry["options"] | {"BinaryName": shim}}
+    elif entry.get("runtimeArgs") and not links.is_gpu_wrapper(binary):
+        ours["runtimeArgs"] = entry["runtimeArgs"]
+    default = [] if by_flag else [Edit(path, ["default-runtime"], NAME)]
+    return [Edit(path, ["runtimes", NAME], ours), *default]
+
+
+def users(root: Root, path: str) -> int:
+    """How many containers name our runtime. Docker cannot start them without it."""
+    top = (
+        root.load(path).get("data-root")
+        or (flag(_flags(root), "--data-root") or ["/var/lib/docker"])[0]
+    )
+    configs = root.matching(f"{top}/containers/*/hostconfig.json")
+    return sum(root.load(config).get("Runtime") == NAME for config in configs)

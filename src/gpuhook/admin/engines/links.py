@@ -1,0 +1,73 @@
+"""Engines call us through links in one folder.
+
+When the package is removed they are turned to the real runtime and to `true`, so that an engine
+that still names them goes on starting containers. For that reason `--undo` leaves them too.
+"""
+
+import os
+import zlib
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ...base.programs import program, which
+from ...host import settings
+from ...model.errors import Refusal
+from ...oci import owner
+from ...oci.entry import hook_entry
+from ...vendors import WRAPPERS
+from .documents import Root
+
+if TYPE_CHECKING:
+    from ...model.decision import HookEntry
+
+FOLDER = "/etc/gpuhook/links"
+HOOK = f"{FOLDER}/gpuhook-hook"
+
+
+def is_shim(binary: str) -> bool:
+    return os.path.basename(binary) == "gpuhook-runc"
+
+
+def is_gpu_wrapper(binary: str) -> bool:
+    names = [binary, *map(os.path.realpath, which(binary))]
+    is_ours = os.path.basename(names[-1]).startswith("gpuhook-")
+    return not is_ours and any(wrapper in name for name in names for wrapper in WRAPPERS)
+
+
+def is_crun(binary: str) -> bool:
+    return any("crun" in os.path.basename(os.path.realpath(p)) for p in which(binary) or [binary])
+
+
+def shim_for(binary: str, root: Root) -> str:
+    """A link that runs what the engine ran. Each runtime has its own, since engines differ."""
+    binary = "runc" if is_gpu_wrapper(binary) else binary
+    if root.is_live and "/" in binary and not which(binary):
+        raise Refusal(f"the engine's runtime {binary} is not installed", "correct its settings")
+    paths = [settings.MAIN_FILE, *root.matching(f"{settings.DROP_INS}/*.toml")]
+    folder = FOLDER
+    if binary != "runc" or any("runtime" in root.load(path) for path in paths):
+        folder += f"/{os.path.basename(binary)}-{zlib.crc32(os.fsencode(binary)):08x}"
+        root.links[f"{folder}/{owner.PIN}"] = binary
+    root.links[f"{folder}/gpuhook-runc"] = program("gpuhook-runc")
+    return f"{folder}/gpuhook-runc"
+
+
+def hook(root: Root) -> "HookEntry":
+    entry = hook_entry()
+    if len(entry["args"]) == 2:  # packaged
+        root.links[HOOK] = entry["path"]
+        entry["path"] = entry["args"][0] = HOOK
+    return entry
+
+
+def shims() -> list[Path]:
+    return [path for path in Path(FOLDER).rglob("gpuhook-runc") if path.is_symlink()]
+
+
+def point(link: Path, target: str) -> None:
+    """In one step, since an engine may be calling it."""
+    link.parent.mkdir(parents=True, exist_ok=True)
+    draft = link.with_suffix(".tmp")
+    draft.unlink(missing_ok=True)
+    draft.symlink_to(target)
+    os.replace(draft, link)

@@ -1,0 +1,58 @@
+"""One round of keeping a node right: grants, caches, the host's nodes and CDI specs."""
+
+import time
+from collections.abc import Iterator
+
+from ..host import Host
+from ..model.errors import Refusal
+from ..vendors import VENDORS, inventory
+from . import cdi, repair
+from .logs import Log
+from .prepare import prepare_host
+
+
+def repair_all(host: Host, log: Log) -> Iterator[tuple[str, str]]:
+    """Each outcome, with a line for people."""
+    for standing in repair.survey(host):
+        record, who = standing.record, standing.record["container"]
+        about = log.bind(container=who, pod=record["pod"], name=record["name"])
+        try:
+            if standing.restorable() or standing.exposed:
+                repair.repair(standing)
+        except Refusal as error:
+            about.error("repair failed", reason=str(error))
+            yield "failed", str(error)
+            continue
+        if standing.restorable():
+            about.warning("repaired", devices=standing.lost)
+            yield "restored", f"Restored {', '.join(standing.lost)} to {who}."
+        if standing.exposed:
+            about.warning("withdrawn", devices=standing.exposed, reason=standing.outdated())
+            yield "withdrawn", f"Withdrew {', '.join(standing.exposed)} from {who}."
+        if standing.outdated():
+            yield "outdated", f"{who}: {standing.outdated()}; restart the container"
+
+
+def check(host: Host, log: Log, *, create_cdi: bool, first: bool) -> dict[str, int]:
+    """Returns the figures for metrics."""
+    repair.sweep(host)
+    repairs = sum(outcome == "restored" for outcome, _ in repair_all(host, log))
+    survey = repair.survey(host)
+    # Later, a module that is missing is one that someone is replacing.
+    prepare_host(host, load_modules=first)
+    is_ready = inventory.warm_caches(host)
+    if kept := [name for name in VENDORS if create_cdi or cdi.is_ours(cdi.default_path(name))]:
+        # A spec stays while its driver is away: the hook refuses its containers, naming the cause.
+        try:
+            for name, spec in cdi.specs(host, patient=False).items():
+                if name in kept and cdi.write(spec, path := cdi.default_path(name)):
+                    log.info("cdi spec written", path=str(path))
+        except Refusal as error:
+            log.warning("cdi spec not written", reason=str(error))
+    return {
+        "containers": len(survey),
+        "lost_grants": sum(bool(standing.lost or standing.outdated()) for standing in survey),
+        "repairs_total": repairs,
+        "nvidia_driver_ready": int(is_ready),
+        "last_check_timestamp_seconds": int(time.time()),
+    }

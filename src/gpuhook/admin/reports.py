@@ -1,0 +1,136 @@
+"""What each command reports. --json prints it, and `gpuhook config schema NAME` its shape."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from ..model.finding import Finding
+
+
+class Report:
+    __pydantic_config__: ClassVar = {"extra": "forbid"}
+
+
+@dataclass
+class Request(Report):
+    vendor: str
+    source: str
+    ids: list[str]
+    trusted: bool
+    reason: str
+
+
+@dataclass
+class Device(Report):
+    path: str
+    major: int
+    minor: int
+
+
+@dataclass
+class Rule(Report):
+    allow: bool
+    type: str
+    major: int
+    minor: int
+    access: str
+
+
+@dataclass
+class Mount(Report):
+    source: str
+    destination: str
+
+
+@dataclass
+class Inspect(Report):
+    privileged: bool
+    requests: list[Request]
+    refusal: str | None
+    refusal_code: str | None
+    modules: list[str]
+    gpus: list[str]
+    devices: list[Device]
+    rules: list[Rule]
+    mounts: list[Mount]
+    notes: list[str]
+
+
+@dataclass
+class Gpu(Report):
+    vendor: str
+    model: str
+    mig: bool
+    usable: bool
+    ids: list[str]
+
+
+@dataclass
+class Driver(Report):
+    version: str
+    root: str | None
+    problem: str | None
+
+
+@dataclass
+class List(Report):
+    driver: Driver | None
+    gpus: list[Gpu]
+    features: dict[str, bool]
+
+
+@dataclass
+class Container(Report):
+    container: str | None
+    pod: str | None
+    name: str | None
+    pid: int
+    source: str
+    gpus: list[str]
+    devices: list[str]
+    lost: list[str]
+    outdated: str | None
+
+
+@dataclass
+class Status(Report):
+    ok: bool
+    containers: list[Container]
+    shared: dict[str, list[str | None]]
+
+
+@dataclass
+class Doctor(Report):
+    ok: bool
+    findings: list[Finding]
+
+
+@dataclass
+class Check(Report):
+    gpu: str
+    check: str
+    verdict: Literal["pass", "fail", "unproven"]
+    detail: str
+
+
+@dataclass
+class Verify(Report):
+    ok: bool
+    complete: bool
+    node: dict[str, str]
+    checks: list[Check]
+
+
+@dataclass
+class Setting(Report):
+    value: object
+    source: str
+
+
+@dataclass
+class Config(Report):
+    settings: dict[str, Setting]
+
+
+BY_COMMAND = {
+    kind.__name__.lower(): kind for kind in (Inspect, List, Status, Doctor, Verify, Config)
+}

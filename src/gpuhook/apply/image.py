@@ -1,0 +1,123 @@
+"""The container's files. They are hostile, and may change while we work.
+
+Each path is resolved once, by the kernel, inside the root and without crossing a mount; all
+else is done on the descriptor. So no link leads to the host, or into a volume.
+"""
+
+import errno
+import os
+from stat import S_ISREG
+
+from ..base import files
+from ..base.linux import RESOLVE_IN_ROOT, RESOLVE_NO_XDEV, openat2
+from ..model.errors import Refusal
+
+FOLDER = os.O_PATH | os.O_DIRECTORY
+MAX_NAMES = 1024
+
+
+class Image:
+    def __init__(self, root: int, descriptors: int, owner: files.Owner) -> None:
+        """`descriptors` is this process's /proc/self/fd."""
+        self.root = root
+        self._own = owner.own
+        self.own_mounts: dict[str, int] = {}  # the container's private tmpfs mounts, such as /dev
+        self._folders: dict[str, int] = {}
+        self._descriptors = descriptors
+
+    def open(self, path: str, flags: int = FOLDER, *, cross_mounts: bool = False) -> int:
+        top, _, rest = path[1:].partition("/")
+        base = self.own_mounts.get("/" + top)
+        resolve = RESOLVE_IN_ROOT | (0 if cross_mounts else RESOLVE_NO_XDEV)
+        try:
+            if base is None:
+                return openat2(self.root, path, flags, resolve)
+            return openat2(base, rest or ".", flags, resolve)
+        except OSError as error:
+            reason = "it lies in a volume" if error.errno == errno.EXDEV else error.strerror
+            raise OSError(error.errno, reason, f"the container's {path}") from None
+
+    def folder(self, path: str) -> int:
+        """Open a folder, making it and its parents where they are missing. Do not close it."""
+        if path not in self._folders:
+            try:
+                self._folders[path] = self._own(self.open(path))
+            except FileNotFoundError:
+                above, name = os.path.split(path)
+                try:
+                    os.mkdir(name, 0o755, dir_fd=self.folder(above))
+                except FileExistsError:  # a dangling link, or another start on the same rootfs
+                    pass
+                self._folders[path] = self._own(self.open(path))
+        return self._folders[path]
+
+    def is_mounted(self, path: str) -> bool:
+        """Whether `path` is a mount or lies in one."""
+        try:
+            os.close(self.open(path, os.O_PATH))
+        except OSError as error:
+            return error.errno == errno.EXDEV
+        return False
+
+    def stat(self, path: str) -> os.stat_result | None:
+        """What the container will find at `path`, even in a volume."""
+        try:
+            fd = self.open(path, os.O_PATH, cross_mounts=True)
+        except OSError:
+            return None
+        try:
+            return os.fstat(fd)
+        finally:
+            os.close(fd)
+
+    def library_folder(self) -> str:
+        """Where this kind of image keeps its libraries, and its loader looks unasked."""
+        multiarch = f"/lib/{os.uname().machine}-linux-gnu"
+        for folder in (multiarch, "/lib64"):
+            # By libc: the folder itself may be one that we, or the toolkit, once made.
+            if self.stat(f"/usr{folder}/libc.so.6") or self.stat(f"{folder}/libc.so.6"):
+                return f"/usr{folder}"
+        return "/usr/lib"
+
+    def open_regular(self, path: str, *, mounted: bool = False) -> int | None:
+        """Open for reading only once we know that it is no FIFO or device.
+
+        With `mounted`, it is a file that the runtime has mounted at `path` itself.
+        """
+        try:
+            handle = self.open(
+                path, os.O_PATH | (os.O_NOFOLLOW if mounted else 0), cross_mounts=mounted
+            )
+        except OSError as error:
+            if error.errno == errno.EXDEV:
+                raise
+            return None
+        try:
+            if not S_ISREG(os.fstat(handle).st_mode):
+                return None
+            return os.open(str(handle), os.O_RDONLY | os.O_NONBLOCK, dir_fd=self._descriptors)
+        finally:
+            os.close(handle)
+
+    def read(self, path: str, limit: int) -> bytes | None:
+        fd = self.open_regular(path)
+        if fd is None:
+            return None
+        with open(fd, "rb") as file:
+            size = os.fstat(fd).st_size
+            if size > limit:
+                raise Refusal(
+                    f"the image's {path} is larger than {limit >> 20} MiB", "rebuild the image"
+                )
+            return file.read(size)
+
+    def names(self, path: str) -> list[str]:
+        try:
+            with os.scandir(self._own(self.open(path, os.O_RDONLY | os.O_DIRECTORY))) as entries:
+                return sorted(e.name for e, _ in zip(entries, range(MAX_NAMES), strict=False))
+        except OSError:
+            return []
+
+    def write(self, path: str, data: bytes, mode: int = 0o644) -> None:
+        above, name = os.path.split(path)
+        files.replace(name, data, mode, self.folder(above))

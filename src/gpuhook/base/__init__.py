@@ -1,0 +1,1 @@
+"""Files, processes, formats and system calls. Nothing here knows of GPUs."""

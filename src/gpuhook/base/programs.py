@@ -1,0 +1,41 @@
+"""Finding programs: the host's, and those of this installation."""
+
+import posix
+import sys
+
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+S_IFMT, S_IFREG = 0o170000, 0o100000
+# Never empty: runc would pass the container's own variables to a createContainer hook.
+# LC_ALL spares the interpreter its search for a UTF-8 locale.
+ENV = {"PATH": SYSTEM_PATH, "LC_ALL": "C"}
+
+
+def python_command(module: str) -> list[str]:
+    """Run `module.main()` with no regard for the environment, the working folder or `site`."""
+    import os
+
+    folders = [os.path.abspath(f"{__file__}/../../..")]  # the one that holds this package
+    # Only this installation's own: not what the caller's PYTHONPATH or home folder added.
+    own = (
+        (f"{sys.prefix}/", f"{sys.base_prefix}/", folders[0]) if not sys.flags.isolated else ("/",)
+    )
+    folders += [p for p in sys.path if p.endswith("-packages") and p.startswith(own)]
+    setup = f"import sys;sys.path+={list(dict.fromkeys(folders))!a}"
+    return [sys.executable, "-IS", "-c", f"{setup};from {module} import main;main()"]
+
+
+def program(name: str) -> str:
+    """The path of one of our programs, installed beside the one that is running."""
+    import os
+
+    beside = os.path.join(os.path.dirname(os.path.abspath(sys.argv[0])), name)
+    if os.path.exists(beside):
+        return beside
+    return os.path.join(os.path.dirname(os.path.realpath(sys.argv[0])), name)
+
+
+def which(name: str, path: str = SYSTEM_PATH) -> list[str]:
+    folders = [folder for folder in path.split(":") if folder.startswith("/")]
+    places = [name] if "/" in name else [f"{folder}/{name}" for folder in folders]
+    runnable = [place for place in places if posix.access(place, posix.X_OK)]
+    return [place for place in runnable if posix.stat(place).st_mode & S_IFMT == S_IFREG]

@@ -1,0 +1,1 @@
+"""From what a container asks to what it is to receive. Nothing here changes anything."""

@@ -1,0 +1,58 @@
+"""The one way from a spec to a decision. It reads the host, and changes nothing but caches.
+
+Where modules must be loaded or the host's nodes made, the plan says so; the caller does that and
+asks again.
+"""
+
+import posix
+
+from ..host import Host
+from ..model.decision import Decision
+from ..model.errors import Refusal
+from ..model.spec import Spec
+from . import policy, request
+
+OLDEST_KERNEL = (5, 14)
+
+
+def admit(spec: Spec, host: Host) -> Decision:
+    decision = policy.decide(spec, request.read(spec), host)
+    if decision.granted:
+        try:
+            _plan(decision, spec, host)
+        except Refusal as error:
+            decision.refusal = error
+    return decision
+
+
+def _plan(decision: Decision, spec: Spec, host: Host) -> None:
+    from ..model.plan import Plan
+    from ..vendors import dispatch
+
+    check_kernel()
+    if host.settings.error and not decision.is_optional:
+        cause = "no GPU is granted while the settings are broken"
+        raise Refusal(cause, host.settings.error, "settings")
+    plan = Plan()
+    for wish in decision.granted:
+        dispatch.add(plan, wish, spec, decision, host)
+    in_use = {major for major, _ in plan.nodes.values()}
+    plan.majors = {driver: major for driver, major in host.majors().items() if major in in_use}
+    decision.plan = plan if plan.nodes or plan.modules else None
+    # Last, so that the host's own stale nodes are renewed even if this start is refused.
+    if plan.nodes and not decision.is_optional and spec.nodes:
+        from ..vendors import identity
+
+        identity.check_engine_nodes(plan, spec, decision, host)
+
+
+def check_kernel() -> None:
+    release, machine = posix.uname().release, posix.uname().machine
+    if machine not in ("x86_64", "aarch64"):
+        raise Refusal(
+            f"gpuhook does not support {machine}", "use an x86-64 or arm64 host", "kernel"
+        )
+    major, minor = release.replace("-", ".").replace("+", ".").split(".")[:2]
+    if (int(major), int(minor)) < OLDEST_KERNEL:
+        cause = f"Linux {release} is too old to give GPUs to containers"
+        raise Refusal(cause, "use Linux 5.14 (RHEL 9) or newer", "kernel")

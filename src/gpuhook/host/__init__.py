@@ -1,0 +1,82 @@
+"""The machine that gpuhook runs on: its files, its kernel's device numbers, its settings."""
+
+import posix
+
+from ..base import deadline, files
+from ..model.errors import explain
+from . import settings
+from .store import FOLDER, Store
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, TypeVar
+
+    T = TypeVar("T")
+
+LAST_SECONDS = 2  # what is left for the rest, once a deadline has passed
+
+
+class Host:
+    def __init__(
+        self, store: Store, *, rootless: bool = False, prefix: str = "", fault: str = ""
+    ) -> None:
+        """With a `fault`, the settings are not read, and count as broken for that reason."""
+        self.store = store
+        self.rootless = rootless  # the engine is in a user namespace, or runs as a user
+        self.prefix = prefix  # where a simulated host lies; empty for the real one
+        self.settings = settings.broken(store, fault) if fault else settings.load(store, prefix)
+        self.may_load_modules = self.settings.load_modules and not rootless
+        self.tried_modules: dict[str, str] = {}  # and why each failed, if it did
+        self._memo: dict[str, Any] = {}
+
+    @classmethod
+    def current(cls, *, in_containers_user_namespace: bool = False) -> "Host":
+        """The host as the engine that called us may use it. Its settings never stop a start."""
+        user = _rootless_user()
+        store = Store(FOLDER if user is None else f"/run/user/{user}/gpuhook")
+        rootless = user is not None and not in_containers_user_namespace
+        try:
+            return cls(store, rootless=rootless)
+        except (Exception, deadline.Timeout) as error:
+            if isinstance(error, deadline.Timeout):
+                deadline.arm(LAST_SECONDS)
+            return cls(store, rootless=rootless, fault=f"reading them failed: {explain(error)}")
+
+    def text(self, path: str) -> str:
+        return files.text(self.prefix + path)
+
+    def names(self, folder: str) -> list[str]:
+        return files.names(self.prefix + folder)
+
+    def exists(self, path: str) -> bool:
+        return files.exists(self.prefix + path)
+
+    def once(self, key: str, look: "Callable[[], T]") -> "T":
+        """What need not be looked up twice in one start, unless a module is loaded between."""
+        key += f" {len(self.tried_modules)}"
+        if key not in self._memo:
+            self._memo[key] = look()
+        found: T = self._memo[key]
+        return found
+
+    def majors(self) -> dict[str, int]:
+        """Asked of the kernel at each start: reloading a module changes its major."""
+
+        def read() -> dict[str, int]:
+            characters = self.text("/proc/devices").partition("Block devices")[0]
+            rows = (row for row in map(str.split, characters.splitlines()) if len(row) == 2)
+            return {name: int(n) for n, name in rows if n.isascii() and n.isdigit() and len(n) < 5}
+
+        return self.once("majors", read)
+
+    def major(self, driver: str) -> int | None:
+        return self.majors().get(driver)
+
+
+def _rootless_user() -> int | None:
+    """The engine's user as the host knows it, unless that is the real root."""
+    mapping = files.text("/proc/self/uid_map").split()
+    if not mapping or mapping == ["0", "0", "4294967295"]:
+        return posix.geteuid() or None
+    return int(mapping[1])

@@ -1,0 +1,96 @@
+"""The decision log: one JSON object a line, in a file that rotates itself.
+
+A log that cannot be written never stops a container.
+"""
+
+import posix
+import time
+
+from ..base import deadline, fastjson
+from ..model.errors import Refusal, explain
+from . import LAST_SECONDS, Host
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ..model.decision import Decision, Labels
+    from ..model.spec import Spec
+
+MAX_BYTES = 8 << 20  # and as much again in the previous file
+TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
+
+
+def path(host: Host) -> str:
+    return f"{host.store.folder}.log" if host.rootless else host.prefix + host.settings.log_file
+
+
+class Journal:
+    """One container's lines, without the 40 ms that importing structlog takes."""
+
+    def __init__(self, host: Host, container: str | None, spec: "Spec | None") -> None:
+        pod, name = (spec.pod, spec.name) if spec else (None, None)
+        self.labels: Labels = {"container": container, "pod": pod, "name": name}
+        self._path = path(host)
+        self._fd: int | None = None
+
+    def __enter__(self) -> "Journal":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._fd is not None:
+            posix.close(self._fd)
+
+    def open(self) -> None:
+        flags = posix.O_WRONLY | posix.O_APPEND | posix.O_CREAT | posix.O_NONBLOCK
+        try:
+            if self._fd is None:
+                self._fd = posix.open(self._path, flags | posix.O_NOFOLLOW, 0o640)
+        except OSError:
+            pass
+
+    def write(self, event: str, level: str, **fields: object) -> None:
+        stamp = {
+            "event": event,
+            "level": level,
+            "timestamp": time.strftime(TIME_FORMAT, time.gmtime()),
+        }
+        self.append(fastjson.dumps({**self.labels, **fields, **stamp}))
+
+    def ignored(self, decision: "Decision") -> None:
+        for wish, why in decision.ignored():
+            fields = {"source": wish.source, "request": str(wish), "reason": why.text}
+            self.write("ignored", "warning", **fields, code=why.code)
+
+    def failed(self, error: BaseException, *, refused: bool) -> None:
+        """A refusal goes to stderr too, and to the log because crun drops stderr."""
+        reason = explain(error)
+        code = error.code if isinstance(error, Refusal) else type(error).__name__
+        deadline.arm(LAST_SECONDS)  # whatever broke the start may hang these too
+        try:
+            event, level = ("refused", "error") if refused else ("skipped", "warning")
+            self.write(event, level, reason=reason, code=code)
+        except deadline.Timeout:
+            pass
+        deadline.disarm()
+        try:
+            if refused:
+                posix.write(2, f"gpuhook: {reason}\n".encode())
+        except OSError:
+            pass
+
+    def append(self, line: bytes) -> None:
+        self.open()
+        try:
+            if self._fd is not None:
+                posix.write(self._fd, line + b"\n")
+                if posix.fstat(self._fd).st_size > MAX_BYTES:
+                    self._rotate(self._fd)
+        except (OSError, ImportError):
+            pass
+
+    def _rotate(self, fd: int) -> None:
+        import fcntl
+
+        # Else a second writer would move the fresh file over the one just put aside.
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if posix.fstat(fd).st_ino == posix.stat(self._path).st_ino:
+            posix.rename(self._path, f"{self._path}.1")

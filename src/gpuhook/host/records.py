@@ -1,0 +1,50 @@
+"""What each running container was granted, for `status` and `repair`."""
+
+import os
+import time
+
+from ..base import files
+from ..base.linux import started
+from .store import Store
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ..model.decision import Record
+
+PREFIX = "container-"
+
+
+def add(store: Store, record: "Record") -> bool:
+    sweep(store)
+    return store.put(f"{PREFIX}{record['pid']}", record)
+
+
+def running(store: Store) -> "list[Record]":
+    pids = filter(None, map(_pid_of, files.names(store.folder)))
+    return [record for pid in pids if (record := of(int(pid), store))]
+
+
+def of(pid: int, store: Store) -> "Record | None":
+    record: Record = store.get(f"{PREFIX}{pid}")
+    return record if isinstance(record, dict) and "pid" in record and is_running(record) else None
+
+
+def is_running(record: "Record") -> bool:
+    return started(record["pid"]) == record["started"]
+
+
+def sweep(store: Store) -> None:
+    """Drop what ended containers and killed hooks left. No poststop hook is needed, or trusted."""
+    for name in files.names(store.folder):
+        path = f"{store.folder}/{name}"
+        try:
+            ended = (pid := _pid_of(name)) and not started(int(pid))
+            if ended or (name.endswith(".tmp") and os.stat(path).st_mtime < time.time() - 60):
+                os.unlink(path)
+        except OSError:
+            pass
+
+
+def _pid_of(name: str) -> str:
+    pid = name.removeprefix(PREFIX)
+    return pid if pid != name and pid.isdigit() else ""

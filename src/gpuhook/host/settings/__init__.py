@@ -1,0 +1,45 @@
+"""Settings as the start path reads them: a validated snapshot, checked with a few stat calls."""
+
+from ...base import files
+from ...base.fastjson import Json
+from ..store import Store
+from .defaults import Settings
+
+MAIN_FILE = "/etc/gpuhook/config.toml"
+DROP_INS = "/etc/gpuhook/conf.d"
+SNAPSHOT = "settings.json"
+
+
+def paths(prefix: str = "") -> list[str]:
+    """The files, in the order in which they apply."""
+    found = files.names(prefix + DROP_INS)
+    names = [name for name in found if name.endswith(".toml") and not name.startswith(".")]
+    return [prefix + MAIN_FILE] + [f"{prefix}{DROP_INS}/{name}" for name in names]
+
+
+def load(store: Store, prefix: str = "") -> Settings:
+    settings = Settings()
+    key: Json = [[path, files.stamp(path)] for path in paths(prefix)]
+    if len(key) > 1 or files.exists(key[0][0], follow_links=False):
+        vars(settings).update(store.cached(SNAPSHOT, key, lambda: _snapshot(store, prefix)))
+    return settings
+
+
+def broken(store: Store, fault: str) -> Settings:
+    """For this process alone: the fault may pass."""
+    settings = Settings()
+    earlier = _earlier(store)
+    vars(settings).update({key: earlier[key] for key in ("runtime", "log_file") if key in earlier})
+    settings.error = fault
+    return settings
+
+
+def _earlier(store: Store) -> Json:
+    previous = store.get(SNAPSHOT)
+    return (previous.get("value") if isinstance(previous, dict) else None) or {}
+
+
+def _snapshot(store: Store, prefix: str) -> Json:
+    from . import reader
+
+    return reader.snapshot(paths(prefix), _earlier(store))

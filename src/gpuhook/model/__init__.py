@@ -1,0 +1,1 @@
+"""Data, with no I/O and no vendor's name."""

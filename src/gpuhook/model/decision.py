@@ -1,0 +1,65 @@
+"""What `admit` answers, and what comes of it: edits for an engine, and the record of a grant."""
+
+from .errors import Note, Refusal
+from .spec import Mount, Request
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NotRequired, TypedDict
+
+    from .plan import Plan
+    from .rules import Numbers, Pair
+
+    class HookEntry(TypedDict):
+        path: str
+        args: list[str]
+        env: list[str]
+        timeout: int
+
+    class StoredCgroup(TypedDict):
+        path: str
+        own: int
+        unit: str
+
+    class Labels(TypedDict):
+        container: str | None
+        pod: str | None
+        name: str | None
+
+    class Record(Labels):
+        """As it is stored. Release 0.1 wrote no `ids`."""
+
+        source: str
+        gpus: list[str]
+        ids: NotRequired[list[list[str]]]  # each GPU's vendor and lasting id
+        nodes: dict[str, list[int]]
+        majors: dict[str, int]  # by driver
+        pid: int
+        started: int
+        cgroup: StoredCgroup | None
+        cgroup_id: int | None
+
+
+class Decision:
+    def __init__(self, *, trusts_env: bool, privileged: bool) -> None:
+        self.trusts_env = trusts_env
+        self.privileged = privileged  # may have devices that all tenants share
+        self.verdicts: list[tuple[Request, Note]] = []  # each request, and why it counts or not
+        self.granted: list[Request] = []
+        self.is_optional = True  # the container does as well, or nearly, without us
+        self.plan: Plan | None = None  # None where nothing is granted, or planning was refused
+        self.refusal: Refusal | None = None
+
+    def ignored(self) -> list[tuple[Request, Note]]:
+        return [(wish, why) for wish, why in self.verdicts if why.code != "trusted"]
+
+
+class Edits:
+    """What an engine or a runtime is to add to a container: CDI's ContainerEdits."""
+
+    def __init__(self) -> None:
+        self.rules: Numbers = []
+        self.nodes: dict[str, Pair] = {}
+        self.host_paths: dict[str, str] = {}  # for the nodes that the host has too
+        self.mounts: list[Mount] = []  # markers: each in place of any other at its path
+        self.hooks: list[HookEntry] = []

@@ -1,0 +1,1 @@
+"""What runtimes hand us, and how they call us."""

@@ -1,0 +1,146 @@
+"""What a runtime hands a hook: the container's state, and its bundle's config.json."""
+
+import posix
+
+from ..base import fastjson
+from ..base.fastjson import Json
+from ..model.errors import Refusal, quoted
+from ..model.rules import Rule
+from ..model.spec import Mount, Spec
+
+MAX_BYTES = 32 << 20
+OUR_RULE = "gpuhook"  # the key that tags the device rules written by the shim
+SHRINK = "shrink the container's spec"
+STATE_REMEDY = "a container runtime must call this hook, with the OCI state on standard input"
+
+
+class State:
+    def __init__(self, fields: Json) -> None:
+        self.id = None if fields.get("id") is None else str(fields["id"])
+        self.pid: int | None = fields["pid"] if type(fields.get("pid")) is int else None
+        self.has_stopped = fields.get("status") == "stopped"
+        folder, root = fields.get("bundle"), fields.get("root")
+        # crun loses its working folder when it makes devices for a user namespace, and reports
+        # "/". Its container's process is still in the bundle. runc's is in the image by now, so
+        # this must never apply to it; only crun's state has a "root".
+        if folder == "/" and isinstance(root, str):
+            try:
+                found = posix.readlink(f"/proc/{self.pid}/cwd")
+                folder = folder if f"{found}/".startswith(root.rstrip("/") + "/") else found
+            except OSError:
+                pass
+        self.config_path = f"{folder if folder and isinstance(folder, str) else '.'}/config.json"
+
+
+def read_state() -> State:
+    try:
+        if posix.isatty(0):
+            raise ValueError("standard input is a terminal")
+        with open(0, "rb", closefd=False) as stdin:
+            data = b""
+            while block := stdin.read1(max(len(data), 1 << 16)):
+                data += block
+                if len(data) > MAX_BYTES:
+                    raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
+        if not data.strip():
+            raise ValueError("standard input is empty")
+        fields = fastjson.loads(data)
+    except (OSError, ValueError, RecursionError) as error:
+        raise Refusal(f"cannot read the container's state: {error}", STATE_REMEDY) from None
+    if not isinstance(fields, dict) or not ("bundle" in fields or "pid" in fields):
+        raise Refusal("the container's state names no bundle", STATE_REMEDY)
+    return State(fields)
+
+
+def read_config(path: str) -> Json:
+    try:
+        # O_NONBLOCK: a FIFO in place of the file must not hang the start.
+        with open(posix.open(path, posix.O_RDONLY | posix.O_NONBLOCK), "rb") as file:
+            size = posix.fstat(file.fileno()).st_size
+            if size > MAX_BYTES:
+                raise Refusal(f"{path} is larger than {MAX_BYTES >> 20} MiB", SHRINK)
+            return fastjson.loads(file.read(size or MAX_BYTES) or b"")
+    except OSError as error:
+        raise Refusal(f"cannot read {path}: {error.strerror}", "check the bundle's path") from error
+    except RecursionError:
+        raise Refusal(f"{path} is nested more than 500 levels deep", SHRINK) from None
+    except ValueError as error:
+        raise Refusal(f"{path} is not valid JSON: {error}", "correct the file") from None
+
+
+def load(path: str) -> Spec:
+    return to_spec(read_config(path), path)
+
+
+def to_spec(config: Json, path: str) -> Spec:
+    def get(table: Json, where: str, key: str, kind: type) -> Json:
+        """An empty `kind` where the value is null or absent; None for a number."""
+        value = table.get(key)
+        if value is None:
+            return None if kind is int else kind()
+        if type(value) is not kind:
+            cause = f"{where}{key} is {quoted(value)}, but {where}{key} must be a {kind.__name__}"
+            raise Refusal(f"{path}: {cause}", "correct the file")
+        return value
+
+    def items(table: Json, where: str, key: str, kind: type) -> list[tuple[str, Json]]:
+        found = [row for row in enumerate(get(table, where, key, list)) if row[1] is not None]
+        for _, item in found:
+            if type(item) is not kind:
+                cause = f"{where}{key} must be a list of {kind.__name__}, but has {quoted(item)}"
+                raise Refusal(f"{path}: {cause}", "correct the file")
+        return [(f"{where}{key}.{place}.", item) for place, item in found]
+
+    if not isinstance(config, dict):
+        raise Refusal(f"{path}: the top level must be a dict", "correct the file")
+    process, linux = get(config, "", "process", dict), get(config, "", "linux", dict)
+    env = get(process, "process.", "env", list)
+    if any(type(entry) is not str for entry in env):  # the quick test first: it can be long
+        env = [entry for _, entry in items(process, "process.", "env", str)]
+    mounts = [
+        Mount(
+            get(m, at, "source", str),
+            get(m, at, "destination", str),
+            get(m, at, "type", str),
+            get(m, at, "options", list),
+        )
+        for at, m in items(config, "", "mounts", dict)
+    ]
+    spec = Spec(env, mounts)
+    for at, node in items(linux, "linux.", "devices", dict):
+        numbers = (get(node, at, "major", int) or 0, get(node, at, "minor", int) or 0)
+        if get(node, at, "type", str) in ("c", "u"):
+            spec.nodes.append((get(node, at, "path", str), numbers))
+    for at, rule in items(
+        get(linux, "linux.", "resources", dict), "linux.resources.", "devices", dict
+    ):
+        (spec.our_rules if rule.get(OUR_RULE) else spec.rules).append(
+            Rule(
+                allow=get(rule, at, "allow", bool),
+                kind=get(rule, at, "type", str),
+                major=get(rule, at, "major", int),
+                minor=get(rule, at, "minor", int),
+                access=get(rule, at, "access", str),
+            )
+        )
+    spec.namespaces = {
+        get(n, at, "type", str) for at, n in items(linux, "linux.", "namespaces", dict)
+    }
+    capabilities = get(process, "process.", "capabilities", dict)
+    spec.is_sys_admin = "CAP_SYS_ADMIN" in get(
+        capabilities, "process.capabilities.", "bounding", list
+    )
+    spec.has_masked_paths = bool(get(linux, "linux.", "maskedPaths", list))
+    spec.folder, spec.root = (
+        path.rpartition("/")[0],
+        get(get(config, "", "root", dict), "root.", "path", str),
+    )
+    spec.cgroups_path = get(linux, "linux.", "cgroupsPath", str)
+    spec.mount_label = get(linux, "linux.", "mountLabel", str)
+    note = get(config, "", "annotations", dict).get
+    pod = note("io.kubernetes.pod.name") or note("io.kubernetes.cri.sandbox-name")
+    space = note("io.kubernetes.pod.namespace") or note("io.kubernetes.cri.sandbox-namespace")
+    name = note("io.kubernetes.container.name") or note("io.kubernetes.cri.container-name")
+    spec.pod = (f"{space}/{pod}" if space else f"{pod}")[:320] if pod else None
+    spec.name = f"{name}"[:256] if name else None
+    return spec

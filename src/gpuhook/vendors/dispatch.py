@@ -1,0 +1,51 @@
+"""Hands each question to the vendor that it concerns, and loads no other."""
+
+from ..host import Host
+from ..model.decision import Decision
+from ..model.spec import Request, Spec, clean
+from . import VENDORS
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ..model.plan import ImageReader, Plan
+
+
+def add(plan: "Plan", request: Request, spec: Spec, decision: Decision, host: Host) -> None:
+    if VENDORS[request.vendor].is_drm:
+        from . import drm
+
+        drm.add(plan, request, host)
+    else:
+        from .nvidia import planning
+
+        planning.add(plan, request, spec, decision, host)
+
+
+def owns_a_node(request: Request, host: Host) -> bool:
+    if not VENDORS[request.vendor].is_drm:
+        return True
+    from . import drm
+
+    return bool(drm.granted(request, drm.discover(request.vendor, host)))
+
+
+def awaits_its_driver(vendor: str, host: Host) -> bool:
+    """Whether a GPU is there that loading the vendor's module would bring up."""
+    if VENDORS[vendor].is_drm or vendor in host.tried_modules:  # udev loads DRM drivers
+        return False
+    from .nvidia import host_setup
+
+    return host_setup.has_unbound_gpu(host)
+
+
+def fit_to_image(plan: "Plan", image: "ImageReader", spec: Spec, host: Host) -> None:
+    """The part of planning that reads the image, kept apart to run with fewer privileges."""
+    if "lib/libcuda.so.1" not in plan.libraries:
+        return
+    places = (mount.destination for mount in spec.mounts)
+    mounted = [clean(p) for p in places if f"lib/{p.rpartition('/')[2]}" in plan.libraries]
+    if mounted or image.names("/usr/local/cuda/compat"):
+        from .nvidia import compat
+
+        compat.choose(plan, image, spec.env, host.settings.cuda_compat)
+        compat.follow_mounts(plan, image, mounted)

@@ -1,0 +1,78 @@
+"""Every GPU of the host, with each id that a request may use for it."""
+
+from dataclasses import dataclass
+
+from ..host import Host
+from ..model.errors import Refusal
+from ..model.plan import Gpu
+from . import DRM_MAJOR, NVIDIA, VENDORS, drm
+from .nvidia import driver, features, mig, nvml, procfs, selection
+
+
+@dataclass
+class Item:
+    gpu: Gpu
+    ids: list[str]
+    marker: str  # the one that is least likely to change its meaning
+    numbers: list[tuple[int, int]]  # of the nodes that are its own; none if it does not answer
+
+    @property
+    def usable(self) -> bool:
+        return bool(self.numbers)
+
+
+def take(host: Host, *, patient: bool = True) -> list[Item]:
+    """A `patient` caller wakes GPUs for their UUIDs, and waits for a slow NVML."""
+    items = _nvidia(host, patient=patient) if host.exists(NVIDIA.driver_sign) else []
+    for gpu in (gpu for v in VENDORS.values() if v.is_drm for gpu in drm.discover(v.name, host)):
+        numbers = [(DRM_MAJOR, minor) for minor in gpu.nodes.values()]
+        items.append(Item(gpu, drm.ids(gpu), gpu.lasting_id, numbers))
+    return items
+
+
+def _nvidia(host: Host, *, patient: bool) -> list[Item]:
+    cards = procfs.read(host, patience=0) if patient else procfs.read(host)
+    aliases, _ = selection.aliases(cards, host, needed=patient)
+    items = []
+    for card in cards:
+        ids = [name for name in (card.index, card.address, card.uuid) if name]
+        numbers = [] if card.minor is None else list(card.nodes(host).values())
+        items.append(Item(card, ids, ids[-1], numbers))
+        for device in mig.instances(card, host):
+            known = [
+                alias
+                for alias, (parent, gi, ci) in aliases.items()
+                if parent is card and f"{gi}/{ci}" == device.slice
+            ]
+            ids = [*known[:1], device.name, *known[1:]]
+            items.append(Item(device, ids, ids[-1], list(device.nodes(host).values())))
+    return items
+
+
+def driver_version(host: Host) -> str | None:
+    """Of the one driver whose files containers need."""
+    return procfs.driver_version(host) if host.exists(NVIDIA.driver_sign) else None
+
+
+def driver_root(host: Host) -> str:
+    return driver.find(host, procfs.driver_version(host))["root"] or "/"
+
+
+def core_libraries(host: Host) -> list[str]:
+    return driver.core_libraries(driver.find(host, procfs.driver_version(host)))
+
+
+def features_of(host: Host) -> dict[str, bool]:
+    found = {name: bool(features.nodes_of(name, host)) for name in features.MODULES}
+    return found | {"imex": host.major(features.IMEX) is not None}
+
+
+def warm_caches(host: Host) -> bool:
+    """Learn now what a start would have to wait for. Returns whether the driver is ready."""
+    try:
+        driver_root(host)
+    except Refusal:
+        return False
+    nvml.ask("cuda", [], host)
+    selection.aliases(procfs.read(host), host, needed=False)
+    return True

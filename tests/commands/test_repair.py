@@ -1,0 +1,98 @@
+"""`gpuhook status`, `repair` and `watch`."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from support.container import deny_major
+from support.images import put
+from support.programs import BIN, gpuhook, log, wait_for
+
+from gpuhook import sim
+from gpuhook.apply.cgroup.group import MOUNT as CGROUPS
+from gpuhook.apply.cgroup.group import is_unified
+from gpuhook.base.linux import bpf
+
+both_cgroups = pytest.mark.parametrize("runtime", ["runc-v1", "runc-v2"], indirect=True)
+
+
+def revoke(container):
+    """As when a runtime applies its own list again."""
+    if is_unified():
+        group = os.open(f"{CGROUPS}/{container.id}", os.O_RDONLY)
+        bpf.prog_attach(group, bpf.prog_load(deny_major(195), "revoker"))
+    else:
+        Path(CGROUPS, "devices", container.id, "devices.deny").write_text("c 195:2 rwm")
+
+
+@both_cgroups
+def test_status_sees_a_loss_and_repair_mends_it(make):
+    first = make("0")
+    first.config["annotations"] = {
+        "io.kubernetes.pod.name": "train",
+        "io.kubernetes.container.name": "app",
+    }
+    first.restricted().start()
+    second, ended = make("0", "1").start(), make("2").start()
+    ended.delete()
+    second.call("pause", second.id)
+    report = json.loads(gpuhook("status", "--json").stdout)
+    assert [(c["pod"], c["name"]) for c in report["containers"]] == [("train", "app"), (None, None)]
+    assert report["shared"] == {sim.uuid(0): [first.id, second.id]}
+    second.call("resume", second.id)
+
+    mounts = first.sh("cat /proc/self/mountinfo")
+    revoke(first)
+    assert first.minors() == []
+    result = gpuhook("status", check=False)
+    assert result.returncode == 1 and result.stdout.count("LOST") == 1
+    assert "train has lost /dev/nvidia2" in gpuhook("doctor", check=False).stdout
+    assert "Restored" in gpuhook("repair").stdout and log()[-1]["event"] == "repaired"
+    assert first.minors() == [2] and second.minors() == [2, 3]
+    assert "LOST" not in gpuhook("status").stdout
+    assert first.sh("cat /proc/self/mountinfo") == mounts
+
+
+@both_cgroups
+def test_repair_gives_nothing_to_a_reused_pid(make):
+    old, new = make("0").start(), make().start()
+    record = Path(f"/run/gpuhook/container-{old.state()['pid']}")
+    forged = json.loads(record.read_text()) | {"pid": new.state()["pid"]}
+    forged["cgroup"]["path"] = forged["cgroup"]["path"].replace(old.id, new.id)
+    put(record.parent, f"container-{forged['pid']}", json.dumps(forged))
+    assert "No grant is lost" in gpuhook("repair").stdout
+    assert new.minors() == []
+
+
+def test_repair_does_not_grant_a_number_that_changed_hands(make, host):
+    container = make("0").start()
+    revoke(container)
+    host.majors["nvidia-uvm"] = 400
+    host.publish_majors()
+    assert "nvidia-uvm was reloaded" in gpuhook("repair", check=False).stdout
+    assert container.minors() == []
+
+
+def test_watch_repairs_and_keeps_caches_specs_and_metrics_current(make, host, nvml):
+    container = make("0").start()
+    gpuhook("cdi", "generate")
+    spec, metrics = Path("/run/cdi/gpuhook-nvidia.json"), Path("/run/gpuhook.prom")
+    with subprocess.Popen(
+        [BIN / "gpuhook", "watch", "--interval=0.2", f"--metrics={metrics}"],
+        stdout=subprocess.DEVNULL,
+    ) as watcher:
+        try:
+            revoke(container)
+            nvml.add_mig(1, 0, 3, "MIG-abc")
+            wait_for(lambda: "MIG-abc" in spec.read_text(), 20)
+            wait_for(
+                lambda: metrics.exists() and "gpuhook_repairs_total 1\n" in metrics.read_text(), 20
+            )
+        finally:
+            watcher.terminate()
+    assert container.minors() == [2] and "gpuhook_lost_grants 0\n" in metrics.read_text()
+    calls = nvml.calls()
+    make("MIG-abc", env=["NVIDIA_REQUIRE_CUDA=cuda>=12"]).start()
+    assert nvml.calls() == calls

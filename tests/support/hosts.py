@@ -1,0 +1,70 @@
+"""What the simulated host has, and what tests add to it."""
+
+from gpuhook import sim
+from gpuhook.vendors.nvidia.search import MULTIARCH
+
+MINORS = [2, 3, 0, 1]  # index is not minor
+DRIVER = sim.OPERATOR_ROOT
+LIBS = f"{DRIVER}/usr/lib/{MULTIARCH}"
+NODES = "/sys/class/kfd/kfd/topology/nodes"
+
+
+def add_amd(host):
+    """Two GPUs, the second in two partitions, and a CPU. The topology is not in PCI order."""
+    host.write(f"{NODES}/0/properties", "cpu_cores_count 64\ndrm_render_minor 0\n")
+    rows = [
+        ("/sys/module/amdgpu/drivers/pci:amdgpu/0000:c1:00.0", 11, 141, 0xC100, 0xBEEF00112233),
+        ("/sys/devices/platform/amdgpu_xcp.0", 12, 142, 0xC101, 0xBEEF00112233),
+        ("/sys/module/amdgpu/drivers/pci:amdgpu/0000:83:00.0", 10, 140, 0x8300, 0xABC),
+    ]
+    for node, (folder, card, render, location, unique) in enumerate(rows, 1):
+        for name in (f"card{card}", f"renderD{render}"):
+            host.path(f"{folder}/drm/{name}").mkdir(parents=True)
+        facts = f"drm_render_minor {render}\nlocation_id {location}\ndomain 0\nunique_id {unique}\n"
+        host.write(f"{NODES}/{node}/properties", facts)
+
+
+def add_intel(host):
+    """No card0; card and render numbers unrelated; one function that has virtual functions."""
+    for address, driver, card, render, vfs in (
+        ("e1", "xe", 21, 151, 0),
+        ("e0", "i915", 22, 150, 0),
+        ("d0", "i915", 23, 152, 4),
+    ):
+        device = f"/sys/bus/pci/devices/0000:{address}:00.0"
+        for name, text in {"vendor": "0x8086", "device": "0x56c0", "sriov_numvfs": vfs}.items():
+            host.write(f"{device}/{name}", f"{text}\n")
+        host.link(f"{device}/driver", f"../../drivers/{driver}")
+        for name in (f"card{card}", f"renderD{render}", "controlD65"):
+            host.path(f"{device}/drm/{name}").mkdir(parents=True)
+        for name in (f"card{card}", f"card{card}-DP-1"):
+            host.link(
+                f"/sys/class/drm/{name}/device", f"../../../bus/pci/devices/0000:{address}:00.0"
+            )
+
+
+class Nvml:
+    """Installs the stand-in library on a simulated host, and sets what it answers."""
+
+    def __init__(self, host, library, libs=LIBS):
+        self.host = host
+        host.write(f"{libs}/libnvidia-ml.so.{sim.VERSION}", library.read_bytes(), 0o755)
+        self.set("cuda", 12040)
+        for index in range(len(host.minors)):
+            self.set(f"{sim.address(index)}/uuid", sim.uuid(index))
+            self.set(f"{sim.address(index)}/brand", 2)
+
+    def set(self, name, value):
+        self.host.write(f"/run/nvml/{name}", str(value))
+
+    def add_mig(self, index, place, gi, uuid):
+        self.host.add_mig_device(index, gi)
+        for name, value in {"uuid": uuid, "gi": gi, "ci": 0}.items():
+            self.set(f"{sim.address(index)}/mig{place}/{name}", value)
+
+    def calls(self):
+        path = self.host.path("/run/nvml/calls")
+        return path.read_text().splitlines() if path.exists() else []
+
+
+INFORMATION = "/proc/driver/nvidia/gpus/{}/information"
