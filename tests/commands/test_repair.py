@@ -1,30 +1,17 @@
 """`gpuhook status`, `repair` and `watch`."""
 
 import json
-import os
 import subprocess
 from pathlib import Path
 
 import pytest
-from support.container import deny_major
+from support.container import revoke
 from support.images import put
 from support.programs import BIN, gpuhook, log, wait_for
 
 from gpuhook import sim
-from gpuhook.apply.cgroup.group import MOUNT as CGROUPS
-from gpuhook.apply.cgroup.group import is_unified
-from gpuhook.base.linux import bpf
 
 both_cgroups = pytest.mark.parametrize("runtime", ["runc-v1", "runc-v2"], indirect=True)
-
-
-def revoke(container):
-    """As when a runtime applies its own list again."""
-    if is_unified():
-        group = os.open(f"{CGROUPS}/{container.id}", os.O_RDONLY)
-        bpf.prog_attach(group, bpf.prog_load(deny_major(195), "revoker"))
-    else:
-        Path(CGROUPS, "devices", container.id, "devices.deny").write_text("c 195:2 rwm")
 
 
 @both_cgroups

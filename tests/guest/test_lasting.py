@@ -70,14 +70,15 @@ def paths(container, host):
     return [*granted, "/dev/other", "/dev/null"], [container.node(*pair) for pair in denied]
 
 
-def leftovers():
+def leftovers(container):
     gpuhook("status", check=False)  # or the next GPU start: either sweeps
     folders = (
         Path("/run/systemd/transient"),
         Path("/run/systemd/system.control"),
         Path("/sys/fs/bpf"),
     )
-    return [path for folder in folders for path in folder.rglob("*gpuhook*")]
+    ours = (f"*{container.id}.*", f"*{container.id}_scope", "gpuhook-[0-9]*")  # its unit, our pins
+    return [path for folder in folders for name in ours for path in folder.rglob(name)]
 
 
 @setups()
@@ -97,7 +98,7 @@ def test_the_hooks_grant_survives_every_event(make, host):
         assert denials[: len(allowed)] == [0] * len(allowed)
     container.call("kill", container.id, "KILL")
     container.delete()
-    wait_for(lambda: not leftovers(), 20)
+    wait_for(lambda: not leftovers(container), 20)
 
 
 @pytest.fixture
@@ -127,7 +128,7 @@ def test_a_containers_mounts_do_not_matter_and_no_pin_outlasts_it(make):
     container = make("0").with_device("/dev/other", 399, 7).with_capabilities("SYS_ADMIN")
     assert_rules_outlast_a_new_root(container)
     container.delete()
-    wait_for(lambda: not leftovers(), 20)
+    wait_for(lambda: not leftovers(container), 20)
 
 
 @setups("runc/systemd", "crun/systemd")
@@ -216,7 +217,7 @@ def test_a_restricted_slice_is_never_loosened(make):
     container = make("0")
     container.config["linux"]["cgroupsPath"] = f"tight.slice:test:{container.id}"
     if not is_unified():
-        pytest.skip("tests/test_hook.py has the v1 case")
+        pytest.skip("tests/containers/test_hook.py has the v1 case")
     assert "shared with others" in container.refusal()
     assert "195" not in run("systemctl", "show", "-p", "DeviceAllow", "tight.slice").stdout
 

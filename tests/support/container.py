@@ -12,10 +12,14 @@ import struct
 import subprocess
 import time
 from contextlib import ExitStack
+from pathlib import Path
 
 from gpuhook.admin import containers
 from gpuhook.admin.containers import marker
+from gpuhook.apply.cgroup.group import MOUNT as CGROUPS
+from gpuhook.apply.cgroup.group import is_unified
 from gpuhook.base import linux
+from gpuhook.base.linux import bpf
 from gpuhook.base.linux.mounts import mounted
 
 from .programs import (
@@ -278,3 +282,12 @@ def is_whole(container, minor=2):
 
 
 GPU_BY_ENV = ["NVIDIA_VISIBLE_DEVICES=all"]
+
+
+def revoke(container):
+    """As when a runtime applies its own list again."""
+    if is_unified():
+        group = os.open(f"{CGROUPS}/{container.id}", os.O_RDONLY)
+        bpf.prog_attach(group, bpf.prog_load(deny_major(195), "revoker"))
+    else:
+        Path(CGROUPS, "devices", container.id, "devices.deny").write_text("c 195:2 rwm")

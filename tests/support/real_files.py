@@ -55,6 +55,22 @@ def need(name):
     return pytest.skip(reason) if (reason := lack(name)) else part(name)
 
 
+def first_release():
+    """The source of release 0.1, from this project's history."""
+    import pytest
+
+    archive = subprocess.run(
+        ["git", "archive", "5083f2e"], cwd=RECIPE.parents[2], capture_output=True
+    )
+    if archive.returncode:
+        pytest.skip("release 0.1 is not in this checkout's history")
+    return built(
+        "release-0.1",
+        [],
+        lambda to: subprocess.run(["tar", "-xC", to], input=archive.stdout, check=True),
+    )
+
+
 if __name__ == "__main__":
     for name in PARTS:
         if not lack(name):

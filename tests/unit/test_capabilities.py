@@ -9,6 +9,7 @@ from support.plans import notes
 from gpuhook import sim
 from gpuhook.model.errors import Refusal
 from gpuhook.sim.library import I386, shared_object
+from gpuhook.vendors.nvidia.catalog import by_name
 
 
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="only x86 has 32-bit libraries")
@@ -35,7 +36,9 @@ def test_32_bit_libraries_come_only_with_compat32(plan_for, paper):
 def test_capabilities_decide_the_further_nodes_and_no_library(plan_for, value, further):
     plan = plan_for("0", env=[f"NVIDIA_DRIVER_CAPABILITIES={value}"])
     assert {path[5:] for path in plan.nodes} == {"nvidia2", "nvidiactl", *further.split()}
-    assert {f"lib/{stem}.so.{sim.VERSION}" for stem in sim.LIBRARIES} <= plan.libraries.keys()
+    assert {
+        f"lib/{stem}.so.{sim.VERSION}" for stem in by_name(sim.LIBRARIES)
+    } <= plan.libraries.keys()
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from ..oci.entry import STAGES, is_our_hook
 from ..vendors import VENDORS, Vendor, inventory
 from .prepare import admit_on_ready_host
 
+MARKER_OPTIONS = ["ro", "nosuid", "bind"]
 FOLDERS = (Path("/etc/cdi"), Path("/var/run/cdi"))
 
 
@@ -26,7 +27,7 @@ def default_path(vendor: str) -> Path:
 
 def specs(host: Host, *, patient: bool) -> dict[str, Json]:
     """A spec for each vendor that has a GPU here."""
-    items = [item for item in inventory.take(host, patient=patient) if item.usable]
+    items = [item for item in inventory.take(host, patient=patient) if item.numbers]
     return {
         name: _spec(vendor, theirs, host)
         for name, vendor in VENDORS.items()
@@ -49,10 +50,8 @@ def _spec(vendor: Vendor, items: list[inventory.Item], host: Host) -> Json:
             members[name] = (*members.get(name, ()), item.marker)
     members["all"] = ("all",)
     made = {markers: edits_for(markers) for markers in dict.fromkeys(members.values())}
-    common = {
-        "env": vendor.cdi_env,
-        "hooks": [{"hookName": STAGES[0], **h} for h in made["all",].hooks],
-    }
+    hooks = [{"hookName": STAGES[0], **hook} for hook in made["all",].hooks]
+    common = {"env": vendor.cdi_env, "hooks": hooks}
     return {
         "cdiVersion": "0.5.0",
         "kind": vendor.cdi_kind,
@@ -70,11 +69,7 @@ def _device(made: Edits) -> Json:
             for path, (major, minor) in made.nodes.items()
         ],
         "mounts": [
-            {
-                "hostPath": m.source,
-                "options": ["ro", "nosuid", "bind"],
-                "containerPath": m.destination,
-            }
+            {"hostPath": m.source, "options": MARKER_OPTIONS, "containerPath": m.destination}
             for m in made.mounts
         ],
     }
@@ -111,13 +106,9 @@ def write(spec: Json, path: Path) -> bool:
         raise Refusal(f"engines would ignore {path}", "end its name with .json")
     if path.exists() and not is_ours(path):
         raise Refusal(f"{path} was not written by gpuhook", "remove it, or choose another --output")
-    if rivals := [
-        p for p, other in others([path.parent]).items() if other.get("kind") == spec["kind"]
-    ]:
-        raise Refusal(
-            f"{rivals[0]} defines {spec['kind']} too, and engines would then reject both",
-            "remove it, and stop the tool that writes it (nvidia-cdi-refresh)",
-        )
+    if rivals := [p for p, s in others([path.parent]).items() if s.get("kind") == spec["kind"]]:
+        cause = f"{rivals[0]} defines {spec['kind']} too, and engines would then reject both"
+        raise Refusal(cause, "remove it, and stop the tool that writes it (nvidia-cdi-refresh)")
     text = json.dumps(spec, indent=2) + "\n"
     if files.text(str(path)) == text:
         return False

@@ -29,6 +29,7 @@ def marker(name: str, vendor: str = NVIDIA.name) -> Json:
 
 def config(args: list[str], env: list[str], markers: list[str]) -> Json:
     """An unprivileged container as engines describe one, with our hook."""
+    options = ["nosuid", "mode=755"]
     return {
         "ociVersion": "1.0.2",
         "root": {"path": "rootfs"},
@@ -41,12 +42,7 @@ def config(args: list[str], env: list[str], markers: list[str]) -> Json:
         },
         "mounts": [
             {"destination": "/proc", "type": "proc", "source": "proc"},
-            {
-                "destination": "/dev",
-                "type": "tmpfs",
-                "source": "tmpfs",
-                "options": ["nosuid", "mode=755"],
-            },
+            {"destination": "/dev", "type": "tmpfs", "source": "tmpfs", "options": options},
             *map(marker, markers),
         ],
         "hooks": {"createRuntime": [hook_entry()]},

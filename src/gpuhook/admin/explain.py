@@ -1,15 +1,14 @@
 """What `inspect` and `list` report: the hook's own decision, and the host as it sees it."""
 
 import os
-from contextlib import closing
 
 from ..apply.image import FOLDER, Image
 from ..base import files
 from ..core.admit import admit
 from ..host import Host
-from ..model.errors import Refusal
+from ..model.errors import Note, Refusal
 from ..model.plan import HOME, Plan
-from ..model.spec import Spec
+from ..model.spec import Request, Spec
 from ..oci.editing import rules_for
 from ..vendors import VENDORS, dispatch, inventory
 from . import reports
@@ -22,28 +21,15 @@ def container(spec: Spec, host: Host) -> reports.Inspect:
     decision = admit(spec, host)
     plan = decision.plan or Plan()
     if plan.libraries and spec.root and os.access(spec.rootfs(), os.R_OK | os.X_OK):
-        with closing(files.Owner()) as owner:
-            root, descriptors = (
-                owner.own(os.open(p, FOLDER)) for p in (spec.rootfs(), "/proc/self/fd")
-            )
-            dispatch.fit_to_image(plan, Image(root, descriptors, owner), spec, host)
+        with files.Owner() as owner:
+            root, fds = (owner.own(os.open(p, FOLDER)) for p in (spec.rootfs(), "/proc/self/fd"))
+            dispatch.fit_to_image(plan, Image(root, fds, owner), spec, host)
     if plan.host_nodes:
-        plan.note(
-            "host-nodes", f"the start would make {len(plan.host_nodes)} nodes that the host lacks"
-        )
+        plan.note("host-nodes", f"the start would make {len(plan.host_nodes)} of the host's nodes")
     refusal = None if decision.is_optional else decision.refusal
     return reports.Inspect(
         privileged=spec.is_privileged(),
-        requests=[
-            reports.Request(
-                wish.vendor,
-                wish.source,
-                wish.ids or ["{}:{}".format(*pair) for pair in wish.numbers],
-                trusted=why.code == "trusted",
-                reason=why.text,
-            )
-            for wish, why in decision.verdicts
-        ],
+        requests=[_request(wish, why) for wish, why in decision.verdicts],
         refusal=str(refusal).replace(host.prefix, "") if refusal else None,
         refusal_code=refusal.code if refusal else None,
         modules=list(plan.modules),
@@ -58,6 +44,11 @@ def container(spec: Spec, host: Host) -> reports.Inspect:
     )
 
 
+def _request(wish: Request, why: Note) -> reports.Request:
+    ids = wish.ids or ["{}:{}".format(*pair) for pair in wish.numbers]
+    return reports.Request(wish.vendor, wish.source, ids, why.code == "trusted", why.text)
+
+
 def node(host: Host) -> reports.List:
     driver = None
     if version := inventory.driver_version(host):
@@ -66,7 +57,7 @@ def node(host: Host) -> reports.List:
         except Refusal as error:
             driver = reports.Driver(version, None, str(error))
     gpus = [
-        reports.Gpu(item.gpu.vendor, item.gpu.model, bool(item.gpu.slice), item.usable, item.ids)
-        for item in inventory.take(host)
+        reports.Gpu(i.gpu.vendor, i.gpu.model, bool(i.gpu.slice), bool(i.numbers), i.ids)
+        for i in inventory.take(host)
     ]
     return reports.List(driver, gpus, inventory.features_of(host) if version else {})

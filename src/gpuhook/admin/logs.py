@@ -1,11 +1,10 @@
 """The log of the commands that run on: the same file and fields as a start's, through structlog."""
 
 import structlog
-from structlog.typing import FilteringBoundLogger as Log
 
 from ..host import Host, journal
 
-__all__ = ["Log", "logger"]
+Log = structlog.typing.FilteringBoundLogger
 
 
 class _Sink:

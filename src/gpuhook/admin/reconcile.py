@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 
+from ..base import deadline
 from ..host import Host
 from ..model.errors import Refusal
 from ..vendors import VENDORS, inventory
@@ -34,7 +35,8 @@ def repair_all(host: Host, log: Log) -> Iterator[tuple[str, str]]:
 
 
 def check(host: Host, log: Log, *, create_cdi: bool, first: bool) -> dict[str, int]:
-    """Returns the figures for metrics."""
+    """Returns the figures for metrics. It has a deadline, so it is for a child process."""
+    deadline.arm()
     repair.sweep(host)
     repairs = sum(outcome == "restored" for outcome, _ in repair_all(host, log))
     survey = repair.survey(host)

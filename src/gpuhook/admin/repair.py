@@ -10,17 +10,13 @@ from ..model.errors import Refusal
 from ..model.rules import Numbers
 from ..vendors import identity
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ..model.decision import Record
-
 NO_DEVICE = (4094, 1048574)  # only a container that may open anything may open this
 
 
 class Standing:
     """How one container's grant stands. Each list holds the paths of its nodes."""
 
-    def __init__(self, record: "Record", host: Host) -> None:
+    def __init__(self, record: "records.Record", host: Host) -> None:
         self.record = record
         # A grant names devices. These numbers no longer stand for them, each for its reason.
         self.gone, self.moved = identity.outdated(record, host)
@@ -42,7 +38,7 @@ class Standing:
         return "; ".join(dict.fromkeys((self.moved | self.gone).values()))
 
 
-def valid_numbers(record: "Record", host: Host) -> Numbers:
+def valid_numbers(record: "records.Record", host: Host) -> Numbers:
     """Those that are only gone stay: the driver may come back with them."""
     standing = Standing(record, host)
     return standing.numbers([*standing.valid(), *standing.gone])
@@ -79,9 +75,7 @@ def _ask_the_kernel(standings: list[Standing]) -> None:
             if confined[standing]:
                 standing.exposed = [path for path in standing.moved if not is_denied[path]]
         elif confined[standing]:  # a privileged one may restrict its children on purpose
-            standing.lost += [
-                p for p in standing.valid() if is_denied[p] and p not in standing.lost
-            ]
+            standing.lost = [p for p in standing.valid() if is_denied[p] or p in standing.lost]
 
 
 def _busy_children(group: Cgroup) -> list[Cgroup]:
@@ -111,7 +105,7 @@ def _repair(standing: Standing) -> None:
         raise Refusal("the kernel has not taken the change", "restart the container")
 
 
-def _cgroup(record: "Record") -> Cgroup | None:
+def _cgroup(record: "records.Record") -> Cgroup | None:
     """The cgroup that was granted, if the container is still in that very one."""
     if not record["cgroup"]:
         return None

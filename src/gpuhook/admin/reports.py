@@ -131,6 +131,4 @@ class Config(Report):
     settings: dict[str, Setting]
 
 
-BY_COMMAND = {
-    kind.__name__.lower(): kind for kind in (Inspect, List, Status, Doctor, Verify, Config)
-}
+BY_COMMAND = {k.__name__.lower(): k for k in (Inspect, List, Status, Doctor, Verify, Config)}

@@ -87,25 +87,20 @@ def _record(decision: Decision, target: "Target", host: Host, journal: Journal) 
     assert plan
     source = ",".join(dict.fromkeys(wish.source for wish in decision.granted))
     gpus = [gpu.name for gpu in plan.gpus]
-    is_stored = records.add(
-        host.store,
-        {
-            **journal.labels,
-            "source": source,
-            "gpus": gpus,
-            "ids": [[gpu.vendor, gpu.lasting_id] for gpu in plan.gpus],
-            "nodes": {path: list(pair) for path, pair in plan.nodes.items()},
-            "majors": plan.majors,
-            "pid": target.pid,
-            "started": linux.started(target.pid),
-            "cgroup": {"path": group.path, "own": group.own, "unit": group.unit} if group else None,
-            "cgroup_id": group.identity() if group else None,
-        },
-    )
-    if not is_stored:
-        plan.note(
-            "record", f"cannot write to {host.store.folder}: `status` will miss this container"
-        )
+    record: records.Record = {
+        **journal.labels,
+        "source": source,
+        "gpus": gpus,
+        "ids": [[gpu.vendor, gpu.lasting_id] for gpu in plan.gpus],
+        "nodes": {path: list(pair) for path, pair in plan.nodes.items()},
+        "majors": plan.majors,
+        "pid": target.pid,
+        "started": linux.started(target.pid),
+        "cgroup": {"path": group.path, "own": group.own, "unit": group.unit} if group else None,
+        "cgroup_id": group.identity() if group else None,
+    }
+    if not records.add(host.store, record):
+        plan.note("record", f"cannot write to {host.store.folder}, so `status` will miss it")
     for wish, why in decision.ignored():
         plan.note(why.code, f"ignored {wish}: {why.text}")
     notes = {"notes": [n.text for n in plan.notes], "codes": [n.code for n in plan.notes]}

@@ -43,7 +43,8 @@ def apply(decision: Decision, target: Target, fit: "Callable[[Plan, Image], None
     # Mounts over /proc stop a nested sandbox from mounting its own, so an unmasked one stays so.
     views = plan.procfs if spec.has_masked_paths else {}
     view_sources = {path: trees.open_sources(tree, target) for path, tree in views.items()}
-    with target.entered():
+    try:
+        target.enter()
         nodes.place(plan, target, binds, lenient=decision.privileged)
         if not driver.is_present(target.image):  # else we are registered twice
             if plan.driver.mounts:
@@ -51,6 +52,8 @@ def apply(decision: Decision, target: Target, fit: "Callable[[Plan, Image], None
             for path, tree in views.items():
                 if tmpfs := _cover(path, target):
                     trees.fill(tmpfs, tree, view_sources[path])
+    finally:
+        target.leave()
     # The rules come last: a start that fails on the way has been allowed nothing.
     allowed = Allowed(rules)
     if group and (is_pinned or not all(pair in allowed for pair in numbers)):

@@ -54,10 +54,8 @@ def _find_home(image: Image) -> tuple[str, int]:
             return home, image.open(home, MOUNT_POINT)
         except OSError as error:
             faults.append(f"{home}: {error.strerror}")
-    raise Refusal(
-        f"no place for the driver's files in the container ({', '.join(faults)})",
-        "give it a tmpfs at /dev",
-    )
+    cause = f"no place for the driver's files in the container ({', '.join(faults)})"
+    raise Refusal(cause, "give it a tmpfs at /dev")
 
 
 def _write(image: Image, texts: dict[str, str]) -> dict[str, OSError]:

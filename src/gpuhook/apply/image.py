@@ -62,13 +62,10 @@ class Image:
     def stat(self, path: str) -> os.stat_result | None:
         """What the container will find at `path`, even in a volume."""
         try:
-            fd = self.open(path, os.O_PATH, cross_mounts=True)
+            with files.Descriptor(self.open(path, os.O_PATH, cross_mounts=True)) as fd:
+                return os.fstat(fd)
         except OSError:
             return None
-        try:
-            return os.fstat(fd)
-        finally:
-            os.close(fd)
 
     def library_folder(self) -> str:
         """Where this kind of image keeps its libraries, and its loader looks unasked."""
@@ -84,20 +81,17 @@ class Image:
 
         With `mounted`, it is a file that the runtime has mounted at `path` itself.
         """
+        flags = os.O_PATH | (os.O_NOFOLLOW if mounted else 0)
         try:
-            handle = self.open(
-                path, os.O_PATH | (os.O_NOFOLLOW if mounted else 0), cross_mounts=mounted
-            )
+            handle = files.Descriptor(self.open(path, flags, cross_mounts=mounted))
         except OSError as error:
             if error.errno == errno.EXDEV:
                 raise
             return None
-        try:
+        with handle:
             if not S_ISREG(os.fstat(handle).st_mode):
                 return None
             return os.open(str(handle), os.O_RDONLY | os.O_NONBLOCK, dir_fd=self._descriptors)
-        finally:
-            os.close(handle)
 
     def read(self, path: str, limit: int) -> bytes | None:
         fd = self.open_regular(path)
@@ -106,9 +100,8 @@ class Image:
         with open(fd, "rb") as file:
             size = os.fstat(fd).st_size
             if size > limit:
-                raise Refusal(
-                    f"the image's {path} is larger than {limit >> 20} MiB", "rebuild the image"
-                )
+                cause = f"the image's {path} is larger than {limit >> 20} MiB"
+                raise Refusal(cause, "rebuild the image")
             return file.read(size)
 
     def names(self, path: str) -> list[str]:

@@ -95,6 +95,4 @@ def _tell_musl(plan: Plan, image: Image, listing: bytes) -> None:
         paths = image.read(f"/etc/{name}.path", MAX_CONF) or MUSL_DEFAULTS
         if not paths.startswith(listing):
             image.write(f"/etc/{name}.path", listing + paths)
-        plan.note(
-            "loader", "the image has musl; the driver is built for glibc and may need gcompat"
-        )
+        plan.note("loader", "the image has musl; the driver is for glibc and may need gcompat")

@@ -2,7 +2,7 @@
 
 import errno
 import os
-from stat import S_IFCHR, S_ISCHR
+from stat import S_IFCHR
 
 from ..base import files, linux
 from ..model.errors import Refusal
@@ -19,13 +19,11 @@ def host_nodes(plan: Plan, target: Target) -> dict[str, int]:
     mounts = {}
     for path, numbers in list(plan.nodes.items()):
         for root in plan.device_roots:
-            if os.path.exists(root + path) and _is_device(os.stat(root + path), numbers):
+            if files.device(files.stat(root + path)) == numbers:
                 needed = os.R_OK if path in plan.read_only_nodes else os.R_OK | os.W_OK
                 if not os.access(root + path, needed):
-                    raise Refusal(
-                        f"this user may not open {root}{path}",
-                        "join its group, and run with --group-add keep-groups",
-                    )
+                    cause = f"this user may not open {root}{path}"
+                    raise Refusal(cause, "join its group, and run with --group-add keep-groups")
                 mounts[path] = target.own(linux.open_tree(os.path.realpath(root + path)))
                 break
         else:
@@ -33,12 +31,10 @@ def host_nodes(plan: Plan, target: Target) -> dict[str, int]:
                 plan.note("node", f"{path} is skipped: the host has none")
                 del plan.nodes[path]
                 continue
-            raise Refusal(
-                f"a rootless container needs {path} on the host, and it is missing or stale",
-                "as root, run `gpuhook watch --once`, or: mknod -m {} {} c {} {}".format(
-                    444 if path in plan.read_only_nodes else 666, path, *numbers
-                ),
-            )
+            cause = f"a rootless container needs {path} on the host, and it is missing or stale"
+            mode = 444 if path in plan.read_only_nodes else 666
+            mknod = "mknod -m {} {} c {} {}".format(mode, path, *numbers)
+            raise Refusal(cause, f"as root, run `gpuhook watch --once`, or: {mknod}")
     return mounts
 
 
@@ -49,7 +45,7 @@ def place(plan: Plan, target: Target, binds: dict[str, int], *, lenient: bool) -
     for path, numbers in plan.nodes.items():
         above, name = os.path.split(path)
         present = image.stat(path)
-        right = present is not None and _is_device(present, numbers)
+        right = files.device(present) == numbers
         try:
             folder = image.folder(above)
         except OSError as error:
@@ -59,7 +55,8 @@ def place(plan: Plan, target: Target, binds: dict[str, int], *, lenient: bool) -
                 _missing_in_volume(plan, path, lenient=lenient)
             continue
         # A node that the engine bound from the host has the host's mode and label.
-        if present and right and present.st_mode == MODE and _is_ours(present, folder):
+        is_copy = present and (present.st_mode, present.st_dev) == (MODE, os.fstat(folder).st_dev)
+        if right and is_copy:
             continue
         if path not in binds and not target.root_user and _make(folder, name, numbers):
             continue
@@ -74,14 +71,6 @@ def place(plan: Plan, target: Target, binds: dict[str, int], *, lenient: bool) -
         else:
             _bind(binds[path], folder, name)
     _link(plan, image)
-
-
-def _is_device(info: os.stat_result, numbers: tuple[int, int]) -> bool:
-    return S_ISCHR(info.st_mode) and info.st_rdev == os.makedev(*numbers)
-
-
-def _is_ours(info: os.stat_result, folder: int) -> bool:
-    return info.st_dev == os.fstat(folder).st_dev
 
 
 def _missing_in_volume(plan: Plan, path: str, *, lenient: bool) -> None:

@@ -46,7 +46,7 @@ def _make(path: str, node: HostNode) -> None:
     try:
         os.mknod(path, S_IFCHR | node.mode, os.makedev(*node.numbers))
     except FileExistsError:
-        if os.lstat(path).st_rdev == os.makedev(*node.numbers):  # another start was quicker
+        if files.device(os.lstat(path)) == node.numbers:  # another start was quicker
             return
         files.remove(path)
         return _make(path, node)

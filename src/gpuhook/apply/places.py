@@ -59,12 +59,9 @@ class Places:
             return
         except FileExistsError:
             pass
-        lock = self.image.open(self.home, os.O_RDONLY | os.O_DIRECTORY)
-        try:
+        with files.Descriptor(self.image.open(self.home, os.O_RDONLY | os.O_DIRECTORY)) as lock:
             linux.flock(lock)  # containers can share a rootfs, and must not keep each other's link
             self._replace(place, folder, path)
-        finally:
-            os.close(lock)
 
     def keep_link(self, path: str, target: str) -> None:
         """Let `path` on our mount lead to the image's `target` whenever the mount is absent."""
@@ -123,24 +120,19 @@ class Places:
         """Remove our link, or our file with `text`, unless the container has changed it."""
         above, name = os.path.split(place)
         try:
-            folder = self.image.open(above)
-        except (OSError, ValueError):
-            return
-        try:
-            if text is not None:
-                if self.image.read(place, MAX_FILE) == text.encode():
+            with files.Descriptor(self.image.open(above)) as folder:
+                if text is not None:
+                    if self.image.read(place, MAX_FILE) == text.encode():
+                        os.unlink(name, dir_fd=folder)
+                elif kept := self._kept_name(target := os.readlink(name, dir_fd=folder)):
+                    keep = self.image.folder(f"{HOME}/{KEPT}")
+                    os.rename(kept, name, src_dir_fd=keep, dst_dir_fd=folder)
+                    self.withdrawn.append(f"{self.home}/lib/{name}")
+                elif target.startswith(_OURS):
                     os.unlink(name, dir_fd=folder)
-            elif kept := self._kept_name(target := os.readlink(name, dir_fd=folder)):
-                keep = self.image.folder(f"{HOME}/{KEPT}")
-                os.rename(kept, name, src_dir_fd=keep, dst_dir_fd=folder)
-                self.withdrawn.append(f"{self.home}/lib/{name}")
-            elif target.startswith(_OURS):
-                os.unlink(name, dir_fd=folder)
-                self.withdrawn += [place, target]
+                    self.withdrawn += [place, target]
         except (OSError, ValueError, Refusal):
             pass
-        finally:
-            os.close(folder)
 
 
 def _put_link(folder: int, name: str, target: str) -> None:

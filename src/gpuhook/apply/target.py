@@ -42,12 +42,6 @@ class Target(files.Owner):
         self._our_root = self.own(os.open("/", FOLDER))
         self._descriptors = self.own(os.open("/proc/self/fd", FOLDER))
 
-    def __enter__(self) -> "Target":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def confine(self) -> None:
         privileges.confine(as_other_user=self.root_user is not None)
 
@@ -66,9 +60,23 @@ class Target(files.Owner):
         self.image.own_mounts = self._own_mounts()
         return True
 
-    def entered(self) -> "_Visit":
+    def enter(self) -> None:
         """Act in its mount namespace, creating files as its root."""
-        return _Visit(self._theirs, self._ours, self._our_root, self.root_user)
+        # A stray import must fail, and not load the container's code.
+        self._finders, sys.meta_path = sys.meta_path, []
+        self._umask = os.umask(0)
+        linux.setns(self._theirs, linux.CLONE_NEWNS)
+        if self.root_user:  # the host's root has no id in their file systems: EOVERFLOW
+            privileges.set_file_owner(*self.root_user)
+
+    def leave(self) -> None:
+        if self.root_user:
+            privileges.set_file_owner(os.geteuid(), os.getegid())
+        linux.setns(self._ours, linux.CLONE_NEWNS)
+        os.fchdir(self._our_root)
+        os.chroot(".")
+        os.umask(self._umask)
+        sys.meta_path = self._finders
 
     def _own_mounts(self) -> dict[str, int]:
         """The tmpfs mounts that the runtime made for this container alone."""
@@ -107,38 +115,12 @@ class Target(files.Owner):
                     os.mkdir(name, 0o500, dir_fd=folder)
                 except FileExistsError:
                     pass
-                linux.move_mount(
-                    mount, self.own(openat2(folder, name, FOLDER, RESOLVE_NO_SYMLINKS))
-                )
-                return
+                point = self.own(openat2(folder, name, FOLDER, RESOLVE_NO_SYMLINKS))
+                return linux.move_mount(mount, point)
             except OSError as error:
                 fault = error
-        raise Refusal(
-            f"cannot make {' or '.join(SPARE_PLACES)} in the container: {fault.strerror}",
-            "give it a tmpfs at /dev",
-        )
-
-
-class _Visit:
-    def __init__(self, theirs: int, ours: int, our_root: int, user: tuple[int, int] | None) -> None:
-        self._theirs, self._ours, self._our_root, self._user = theirs, ours, our_root, user
-
-    def __enter__(self) -> None:
-        linux.setns(self._theirs, linux.CLONE_NEWNS)
-        # A stray import must fail, and not load the container's code.
-        self._finders, sys.meta_path = sys.meta_path, []
-        self._umask = os.umask(0)
-        if self._user:  # the host's root has no id in their file systems: EOVERFLOW
-            privileges.set_file_owner(*self._user)
-
-    def __exit__(self, *_: object) -> None:
-        if self._user:
-            privileges.set_file_owner(os.geteuid(), os.getegid())
-        linux.setns(self._ours, linux.CLONE_NEWNS)
-        os.fchdir(self._our_root)
-        os.chroot(".")
-        os.umask(self._umask)
-        sys.meta_path = self._finders
+        cause = f"cannot make {' or '.join(SPARE_PLACES)} in the container: {fault.strerror}"
+        raise Refusal(cause, "give it a tmpfs at /dev")
 
 
 def _root_user(pid: int) -> tuple[int, int] | None:

@@ -13,15 +13,11 @@ SEALED = linux.MOUNT_ATTR_RDONLY | linux.MOUNT_ATTR_NOSUID | linux.MOUNT_ATTR_NO
 def open_sources(tree: Tree, owner: files.Owner) -> dict[str, int]:
     """Take the host's files while still in the host's mount namespace."""
     try:
-        return {
-            path: owner.own(linux.open_tree(source))
-            for path, source in (tree.mounts | tree.shared).items()
-        }
+        sources = tree.mounts | tree.shared
+        return {path: owner.own(linux.open_tree(source)) for path, source in sources.items()}
     except FileNotFoundError as error:
-        raise Refusal(
-            f"{error.filename} vanished while the container was starting",
-            "start it again once the driver is installed",
-        ) from None
+        cause = f"{error.filename} vanished while the container was starting"
+        raise Refusal(cause, "start it again once the driver is installed") from None
 
 
 def fill(tmpfs: int, tree: Tree, sources: dict[str, int]) -> None:

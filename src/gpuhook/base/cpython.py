@@ -81,10 +81,8 @@ class Libc:
         try:
             self._use_private()
             probe = bytearray(1)
-            if (
-                self.function("memset")(self.long(self.address(probe)), 1, self.long(1))
-                and probe[0]
-            ):
+            self.function("memset")(self.long(self.address(probe)), 1, self.long(1))
+            if probe[0]:
                 return
         except Exception:
             pass

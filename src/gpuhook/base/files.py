@@ -2,6 +2,10 @@
 
 import posix
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Self
+
 
 class Descriptor(int):
     """A file descriptor that `with` closes."""
@@ -19,13 +23,18 @@ class Owner:
     def __init__(self) -> None:
         self._owned: list[int] = []
 
+    def __enter__(self) -> "Self":
+        return self
+
+    def close(self, *_: object) -> None:
+        while self._owned:
+            posix.close(self._owned.pop())
+
+    __exit__ = close
+
     def own(self, fd: int) -> int:
         self._owned.append(fd)
         return fd
-
-    def close(self) -> None:
-        while self._owned:
-            posix.close(self._owned.pop())
 
 
 def read(path: str) -> bytes:
@@ -48,20 +57,24 @@ def names(folder: str) -> list[str]:
         return []
 
 
-def exists(path: str, *, follow_links: bool = True) -> bool:
+def stat(path: str, *, follow_links: bool = True) -> posix.stat_result | None:
     try:
-        return bool(posix.stat(path, follow_symlinks=follow_links))
+        return posix.stat(path, follow_symlinks=follow_links)
     except OSError:
-        return False
+        return None
+
+
+def device(info: posix.stat_result | None) -> tuple[int, int] | None:
+    """A character device's numbers."""
+    if info and info.st_mode & 0o170000 == 0o020000:
+        return posix.major(info.st_rdev), posix.minor(info.st_rdev)
+    return None
 
 
 def stamp(path: str) -> list[int] | None:
     """A value that changes when the file, or the folder's list of names, does."""
-    try:
-        info = posix.stat(path)
-    except OSError:
-        return None
-    return [info.st_dev, info.st_ino, info.st_size, info.st_ctime_ns]
+    info = stat(path)
+    return [info.st_dev, info.st_ino, info.st_size, info.st_ctime_ns] if info else None
 
 
 def remove(path: str, dir_fd: int | None = None) -> None:

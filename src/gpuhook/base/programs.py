@@ -16,9 +16,7 @@ def python_command(module: str) -> list[str]:
 
     folders = [os.path.abspath(f"{__file__}/../../..")]  # the one that holds this package
     # Only this installation's own: not what the caller's PYTHONPATH or home folder added.
-    own = (
-        (f"{sys.prefix}/", f"{sys.base_prefix}/", folders[0]) if not sys.flags.isolated else ("/",)
-    )
+    own = "/" if sys.flags.isolated else (f"{sys.prefix}/", f"{sys.base_prefix}/", folders[0])
     folders += [p for p in sys.path if p.endswith("-packages") and p.startswith(own)]
     setup = f"import sys;sys.path+={list(dict.fromkeys(folders))!a}"
     return [sys.executable, "-IS", "-c", f"{setup};from {module} import main;main()"]

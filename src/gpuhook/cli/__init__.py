@@ -9,31 +9,17 @@ import click
 from .. import __version__
 from ..model.errors import Refusal, explain
 
-COMMANDS = [
-    "cdi",
-    "config",
-    "demo",
-    "doctor",
-    "hook-config",
-    "inspect",
-    "list",
-    "repair",
-    "retire",
-    "setup",
-    "status",
-    "verify",
-    "watch",
-]
+# Each is the file of that name here. One named "list" would hide the builtin in this package.
+COMMANDS = "cdi config demo doctor hook-config inspect list repair retire setup status verify watch"
 
 
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+        return COMMANDS.split()
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
+        if cmd_name not in COMMANDS.split():
             return None
-        # A module named "list" would hide the builtin in this package.
         name = "list_gpus" if cmd_name == "list" else cmd_name.replace("-", "_")
         module = importlib.import_module(f".{name}", __name__)
         command: click.Command = module.command

@@ -17,12 +17,7 @@ def command() -> None:
 
 @command.command()
 @click.option("--vendor", type=click.Choice(list(VENDORS)), help="Only this vendor's GPUs.")
-@click.option(
-    "--output",
-    "-o",
-    type=click.Path(path_type=Path),
-    help="A file, a folder, or - for standard output.  [default: /var/run/cdi]",
-)
+@click.option("--output", "-o", type=Path, help="A file, a folder or -.  [default: /var/run/cdi]")
 def generate(vendor: str | None, output: Path | None) -> None:
     """Write a CDI spec for each vendor's GPUs.
 

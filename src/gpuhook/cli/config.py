@@ -1,5 +1,5 @@
 import json
-from pathlib import Path
+import os
 
 import click
 
@@ -50,14 +50,12 @@ def _toml(key: str, value: object) -> str:
 
 
 @command.command()
-@click.argument("files", nargs=-1, type=click.Path(path_type=Path))
-def check(files: tuple[Path, ...]) -> None:
+@click.argument("files", nargs=-1, type=click.Path())
+def check(files: tuple[str, ...]) -> None:
     """Check FILES, or else the installed settings."""
-    paths = files or [
-        path for path in map(Path, settings.paths()) if path.exists() or path.is_symlink()
-    ]
+    paths = files or list(filter(os.path.lexists, settings.paths()))
     for path in paths:
-        reader.check(str(path))
+        reader.check(path)
         say(f"{path}: valid")
     if not paths:
         say("There are no settings files; the defaults apply.")

@@ -19,10 +19,8 @@ def command(as_json: bool) -> None:
         print_json(reports.Doctor(ok, findings))
     else:
         for finding in findings:
-            say(
-                f"{finding.verdict:<5} {finding.check:<14} {finding.message}",
-                COLOURS[finding.verdict],
-            )
+            line = f"{finding.verdict:<5} {finding.check:<14} {finding.message}"
+            say(line, COLOURS[finding.verdict])
             if finding.remedy:
                 say(f"{'':<20} {finding.remedy}")
     raise SystemExit(not ok)

@@ -11,6 +11,8 @@ from ..admin.engines.documents import Root
 from ..admin.engines.facts import Options
 from .common import need_root, say
 
+WAY = click.Choice(["hook", "shim"])
+FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
 COLOURS = {"+": "green", "-": "red"}
 
 
@@ -18,22 +20,9 @@ COLOURS = {"+": "green", "-": "red"}
 @click.argument("engine", type=click.Choice(list(engines.PROGRAMS)))
 @click.option("--dry-run", is_flag=True, help="Print the changes as a diff, and make none.")
 @click.option("--undo", is_flag=True, help="Take back what setup changed.")
-@click.option(
-    "--via",
-    type=click.Choice(["hook", "shim"]),
-    help="For containerd.  [default: the shim with crun, else the hook]",
-)
-@click.option(
-    "--root",
-    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
-    default="/",
-    help="Change the files below this folder, as when building an image.",
-)
-@click.option(
-    "--config",
-    metavar="FILE",
-    help="containerd's or Docker's main settings file.  [default: the one that it reads]",
-)
+@click.option("--via", type=WAY, help="For containerd.  [default: shim with crun, else hook]")
+@click.option("--root", type=FOLDER, default="/", help="Work below this folder, as for an image.")
+@click.option("--config", metavar="FILE", help="containerd's or Docker's main file, if unusual.")
 def command(
     engine: str, dry_run: bool, undo: bool, via: str | None, root: Path, config: str | None
 ) -> None:

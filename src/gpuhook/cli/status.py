@@ -35,9 +35,8 @@ def command(as_json: bool) -> None:
 def _entry(standing: repair.Standing) -> reports.Container:
     r, lost = standing.record, [*standing.lost, *standing.moved, *standing.gone]
     who = (r["container"], r["pod"], r["name"], r["pid"])
-    return reports.Container(
-        *who, r["source"], r["gpus"], list(r["nodes"]), lost, standing.outdated() or None
-    )
+    grant = (r["source"], r["gpus"], list(r["nodes"]))
+    return reports.Container(*who, *grant, lost, standing.outdated() or None)
 
 
 def _show(report: reports.Status) -> None:

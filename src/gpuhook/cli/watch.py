@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 import click
 
 from ..admin import logs, reconcile
-from ..base import deadline, files
+from ..base import files
 from ..base.linux import forked
-from ..host import Host
 from ..model.errors import Refusal, explain
 from .common import need_root, real_host
 
 if TYPE_CHECKING:
     from pyroute2.netlink.uevent import UeventSocket
 
+SECONDS, FILE = click.FloatRange(0.1), click.Path(dir_okay=False)
 SUBSYSTEMS = ("module", "drivers", "pci", "drm", "kfd")
 SETTLE_SECONDS = 0.5  # a driver announces itself in a burst of events
 METRICS = {
@@ -28,24 +28,11 @@ METRICS = {
 
 
 @click.command("watch")
-@click.option(
-    "--interval",
-    type=click.FloatRange(0.1),
-    default=10,
-    show_default=True,
-    help="Seconds between checks.",
-)
-@click.option(
-    "--metrics", type=click.Path(dir_okay=False), help="A .prom file to keep for node-exporter."
-)
-@click.option(
-    "--cdi",
-    "create_cdi",
-    is_flag=True,
-    help="Create CDI specs too. Ours that exist are always kept current.",
-)
+@click.option("--interval", type=SECONDS, default=10, help="Seconds between checks.  [default: 10]")
+@click.option("--metrics", type=FILE, help="A .prom file to keep for node-exporter.")
+@click.option("--cdi", is_flag=True, help="Create CDI specs too. Ours are always kept current.")
 @click.option("--once", is_flag=True, help="Check once, and exit.")
-def command(interval: float, metrics: str | None, create_cdi: bool, once: bool) -> None:
+def command(interval: float, metrics: str | None, cdi: bool, once: bool) -> None:
     """Keep caches and CDI specs current, and repair lost grants.
 
     It wakes for the kernel's device events, and periodically: MIG changes send none. Nothing
@@ -63,7 +50,7 @@ def command(interval: float, metrics: str | None, create_cdi: bool, once: bool) 
         events.bind()
         for tick in itertools.count():
             log = logs.logger(host := real_host(), "watch", echo=True).bind(round=tick)
-            check = partial(_check, host, log, create_cdi=create_cdi, first=tick == 0)
+            check = partial(reconcile.check, host, log, create_cdi=cdi, first=tick == 0)
             try:
                 # In a child: a hung driver or a leaked descriptor ends with it.
                 figures = forked.call("check the node", check)
@@ -85,11 +72,6 @@ def _wait(events: "UeventSocket", until: float) -> None:
             relevant = True
         if relevant:
             until = min(until, time.monotonic() + SETTLE_SECONDS)
-
-
-def _check(host: Host, log: logs.Log, *, create_cdi: bool, first: bool) -> dict[str, int]:
-    deadline.arm()
-    return reconcile.check(host, log, create_cdi=create_cdi, first=first)
 
 
 def _exposition(figures: dict[str, int]) -> str:

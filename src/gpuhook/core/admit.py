@@ -49,9 +49,8 @@ def _plan(decision: Decision, spec: Spec, host: Host) -> None:
 def check_kernel() -> None:
     release, machine = posix.uname().release, posix.uname().machine
     if machine not in ("x86_64", "aarch64"):
-        raise Refusal(
-            f"gpuhook does not support {machine}", "use an x86-64 or arm64 host", "kernel"
-        )
+        cause = f"gpuhook does not support {machine}"
+        raise Refusal(cause, "use an x86-64 or arm64 host", "kernel")
     major, minor = release.replace("-", ".").replace("+", ".").split(".")[:2]
     if (int(major), int(minor)) < OLDEST_KERNEL:
         cause = f"Linux {release} is too old to give GPUs to containers"

@@ -21,7 +21,7 @@ def of(decision: Decision, spec: Spec, host: Host) -> Edits:
     plan = decision.plan
     if plan and plan.nodes:
         for path, numbers in plan.nodes.items():
-            if found := [root + path for root in plan.device_roots if files.exists(root + path)]:
+            if found := [root + path for root in plan.device_roots if files.stat(root + path)]:
                 edits.host_paths[path] = found[0]
             if found or path not in plan.optional_nodes:
                 edits.nodes[path] = numbers

@@ -20,9 +20,8 @@ def is_env_trusted(spec: Spec, host: Host) -> bool:
 
 
 def decide(spec: Spec, asked: list[Request], host: Host) -> Decision:
-    decision = Decision(
-        trusts_env=is_env_trusted(spec, host), privileged=_is_privileged(spec, host)
-    )
+    privileged = _is_privileged(spec, host)
+    decision = Decision(trusts_env=is_env_trusted(spec, host), privileged=privileged)
     for wish in asked:
         if wish.source == "engine":
             from ..vendors import dispatch
@@ -38,11 +37,8 @@ def decide(spec: Spec, asked: list[Request], host: Host) -> Decision:
 
 
 def _is_privileged(spec: Spec, host: Host) -> bool:
-    if (
-        host.settings.trust_env != "privileged"
-        and spec.is_sys_admin
-        and "user" not in spec.namespaces
-    ):
+    is_admin = spec.is_sys_admin and "user" not in spec.namespaces
+    if is_admin and host.settings.trust_env != "privileged":
         return True
     return spec.is_privileged() or (host.rootless and _is_privileged_without_rules(spec))
 
@@ -72,11 +68,8 @@ def _judge(wish: Request, decision: Decision, spec: Spec, host: Host) -> Note:
         broken = f" (settings not in force: {host.settings.error})" if host.settings.error else ""
         return Note(code, f"env can be forged and this container {lack}; {remedy}{broken}")
     # Images carry `all` to nodes that have no GPU.
-    if (
-        wish.source == "env"
-        and wish.is_blanket()
-        and not host.exists(VENDORS[wish.vendor].driver_sign)
-    ):
+    is_images = wish.source == "env" and wish.is_blanket()
+    if is_images and not host.exists(VENDORS[wish.vendor].driver_sign):
         from ..vendors import dispatch
 
         if not (host.may_load_modules and dispatch.awaits_its_driver(wish.vendor, host)):

@@ -1,7 +1,6 @@
 """Without a usable config.json, look for signs of a request: a container with none must start."""
 
 import os
-from stat import S_ISCHR
 
 from ..base import files
 from ..host import Host
@@ -47,9 +46,5 @@ def _mount_points(pid: int) -> set[str]:
 
 
 def _is_gpu(path: str) -> bool:
-    try:
-        info = os.lstat(path)
-    except OSError:
-        return False
-    numbers = os.major(info.st_rdev), os.minor(info.st_rdev)
-    return S_ISCHR(info.st_mode) and any(vendor.may_own(*numbers) for vendor in NEEDY)
+    numbers = files.device(files.stat(path, follow_links=False))
+    return any(numbers and vendor.may_own(*numbers) for vendor in NEEDY)

@@ -50,7 +50,7 @@ class Host:
         return files.names(self.prefix + folder)
 
     def exists(self, path: str) -> bool:
-        return files.exists(self.prefix + path)
+        return bool(files.stat(self.prefix + path))
 
     def once(self, key: str, look: "Callable[[], T]") -> "T":
         """What need not be looked up twice in one start, unless a module is loaded between."""

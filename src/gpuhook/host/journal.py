@@ -6,14 +6,15 @@ A log that cannot be written never stops a container.
 import posix
 import time
 
-from ..base import deadline, fastjson
+from ..base import deadline, fastjson, files
 from ..model.errors import Refusal, explain
 from . import LAST_SECONDS, Host
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ..model.decision import Decision, Labels
+    from ..model.decision import Decision
     from ..model.spec import Spec
+    from .records import Labels
 
 MAX_BYTES = 8 << 20  # and as much again in the previous file
 TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
@@ -23,36 +24,27 @@ def path(host: Host) -> str:
     return f"{host.store.folder}.log" if host.rootless else host.prefix + host.settings.log_file
 
 
-class Journal:
+class Journal(files.Owner):
     """One container's lines, without the 40 ms that importing structlog takes."""
 
     def __init__(self, host: Host, container: str | None, spec: "Spec | None") -> None:
+        super().__init__()
         pod, name = (spec.pod, spec.name) if spec else (None, None)
         self.labels: Labels = {"container": container, "pod": pod, "name": name}
         self._path = path(host)
         self._fd: int | None = None
 
-    def __enter__(self) -> "Journal":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._fd is not None:
-            posix.close(self._fd)
-
     def open(self) -> None:
         flags = posix.O_WRONLY | posix.O_APPEND | posix.O_CREAT | posix.O_NONBLOCK
         try:
             if self._fd is None:
-                self._fd = posix.open(self._path, flags | posix.O_NOFOLLOW, 0o640)
+                self._fd = self.own(posix.open(self._path, flags | posix.O_NOFOLLOW, 0o640))
         except OSError:
             pass
 
     def write(self, event: str, level: str, **fields: object) -> None:
-        stamp = {
-            "event": event,
-            "level": level,
-            "timestamp": time.strftime(TIME_FORMAT, time.gmtime()),
-        }
+        now = time.strftime(TIME_FORMAT, time.gmtime())
+        stamp = {"event": event, "level": level, "timestamp": now}
         self.append(fastjson.dumps({**self.labels, **fields, **stamp}))
 
     def ignored(self, decision: "Decision") -> None:

@@ -9,7 +9,31 @@ from .store import Store
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ..model.decision import Record
+    from typing import NotRequired, TypedDict
+
+    class StoredCgroup(TypedDict):
+        path: str
+        own: int
+        unit: str
+
+    class Labels(TypedDict):
+        container: str | None
+        pod: str | None
+        name: str | None
+
+    class Record(Labels):
+        """As it is stored. Release 0.1 wrote no `ids`."""
+
+        source: str
+        gpus: list[str]
+        ids: NotRequired[list[list[str]]]  # each GPU's vendor and lasting id
+        nodes: dict[str, list[int]]
+        majors: dict[str, int]  # by driver
+        pid: int
+        started: int
+        cgroup: StoredCgroup | None
+        cgroup_id: int | None
+
 
 PREFIX = "container-"
 

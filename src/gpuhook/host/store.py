@@ -81,7 +81,7 @@ class Store:
 
     def _prepare(self) -> bool:
         try:
-            if self.writable and not files.exists(self.folder, follow_links=False):
+            if self.writable and not files.stat(self.folder, follow_links=False):
                 import os
 
                 os.makedirs(self.folder, 0o700, exist_ok=True)

@@ -1,11 +1,11 @@
-"""What `admit` answers, and what comes of it: edits for an engine, and the record of a grant."""
+"""What `admit` answers, and what comes of it: edits for an engine."""
 
 from .errors import Note, Refusal
 from .spec import Mount, Request
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import NotRequired, TypedDict
+    from typing import TypedDict
 
     from .plan import Plan
     from .rules import Numbers, Pair
@@ -15,29 +15,6 @@ if TYPE_CHECKING:
         args: list[str]
         env: list[str]
         timeout: int
-
-    class StoredCgroup(TypedDict):
-        path: str
-        own: int
-        unit: str
-
-    class Labels(TypedDict):
-        container: str | None
-        pod: str | None
-        name: str | None
-
-    class Record(Labels):
-        """As it is stored. Release 0.1 wrote no `ids`."""
-
-        source: str
-        gpus: list[str]
-        ids: NotRequired[list[list[str]]]  # each GPU's vendor and lasting id
-        nodes: dict[str, list[int]]
-        majors: dict[str, int]  # by driver
-        pid: int
-        started: int
-        cgroup: StoredCgroup | None
-        cgroup_id: int | None
 
 
 class Decision:

@@ -10,6 +10,7 @@ from ..model.spec import Mount, Spec
 
 MAX_BYTES = 32 << 20
 OUR_RULE = "gpuhook"  # the key that tags the device rules written by the shim
+RULE_FIELDS = {"allow": bool, "type": str, "major": int, "minor": int, "access": str}
 SHRINK = "shrink the container's spec"
 STATE_REMEDY = "a container runtime must call this hook, with the OCI state on standard input"
 
@@ -97,44 +98,26 @@ def to_spec(config: Json, path: str) -> Spec:
     env = get(process, "process.", "env", list)
     if any(type(entry) is not str for entry in env):  # the quick test first: it can be long
         env = [entry for _, entry in items(process, "process.", "env", str)]
-    mounts = [
-        Mount(
-            get(m, at, "source", str),
-            get(m, at, "destination", str),
-            get(m, at, "type", str),
-            get(m, at, "options", list),
-        )
-        for at, m in items(config, "", "mounts", dict)
-    ]
-    spec = Spec(env, mounts)
+    spec = Spec(env, [])
+    for at, mount in items(config, "", "mounts", dict):
+        source, place, kind = (get(mount, at, k, str) for k in ("source", "destination", "type"))
+        spec.mounts.append(Mount(source, place, kind, get(mount, at, "options", list)))
     for at, node in items(linux, "linux.", "devices", dict):
         numbers = (get(node, at, "major", int) or 0, get(node, at, "minor", int) or 0)
         if get(node, at, "type", str) in ("c", "u"):
             spec.nodes.append((get(node, at, "path", str), numbers))
-    for at, rule in items(
-        get(linux, "linux.", "resources", dict), "linux.resources.", "devices", dict
-    ):
-        (spec.our_rules if rule.get(OUR_RULE) else spec.rules).append(
-            Rule(
-                allow=get(rule, at, "allow", bool),
-                kind=get(rule, at, "type", str),
-                major=get(rule, at, "major", int),
-                minor=get(rule, at, "minor", int),
-                access=get(rule, at, "access", str),
-            )
-        )
-    spec.namespaces = {
-        get(n, at, "type", str) for at, n in items(linux, "linux.", "namespaces", dict)
-    }
-    capabilities = get(process, "process.", "capabilities", dict)
-    spec.is_sys_admin = "CAP_SYS_ADMIN" in get(
-        capabilities, "process.capabilities.", "bounding", list
-    )
+    resources = get(linux, "linux.", "resources", dict)
+    for at, rule in items(resources, "linux.resources.", "devices", dict):
+        allow, kind, major, minor, access = (get(rule, at, *field) for field in RULE_FIELDS.items())
+        rules = spec.our_rules if rule.get(OUR_RULE) else spec.rules
+        rules.append(Rule(allow=allow, kind=kind, major=major, minor=minor, access=access))
+    namespaces = items(linux, "linux.", "namespaces", dict)
+    spec.namespaces = {get(namespace, at, "type", str) for at, namespace in namespaces}
+    sets = get(process, "process.", "capabilities", dict)
+    spec.is_sys_admin = "CAP_SYS_ADMIN" in get(sets, "process.capabilities.", "bounding", list)
     spec.has_masked_paths = bool(get(linux, "linux.", "maskedPaths", list))
-    spec.folder, spec.root = (
-        path.rpartition("/")[0],
-        get(get(config, "", "root", dict), "root.", "path", str),
-    )
+    spec.folder = path.rpartition("/")[0]
+    spec.root = get(get(config, "", "root", dict), "root.", "path", str)
     spec.cgroups_path = get(linux, "linux.", "cgroupsPath", str)
     spec.mount_label = get(linux, "linux.", "mountLabel", str)
     note = get(config, "", "annotations", dict).get

@@ -6,11 +6,12 @@ from ..model.rules import Numbers
 from .bundle import OUR_RULE
 from .entry import STAGES, is_our_hook
 
+ID_MAPS = ("idmap", "ridmap")
+
 
 def rules_for(numbers: Numbers) -> list[Json]:
-    return [
-        {"allow": True, "type": "c", "major": a, "minor": b, "access": "rwm"} for a, b in numbers
-    ]
+    pairs = ({"major": major, "minor": minor} for major, minor in numbers)
+    return [{"allow": True, "type": "c", **pair, "access": "rwm"} for pair in pairs]
 
 
 def calls_us(config: Json) -> bool:
@@ -28,9 +29,7 @@ def edit_config(config: Json, edits: Edits) -> bool:
             for key in ("uidMappings", "gidMappings"):
                 mount.pop(key, None)
             if options := mount.get("options"):
-                mount["options"] = [
-                    o for o in options if not str(o).startswith(("idmap", "ridmap"))
-                ]
+                mount["options"] = [o for o in options if not str(o).startswith(ID_MAPS)]
             changed |= mount != before
     if edits.hooks and not calls_us(config):
         hooks = _table(config, "hooks")

@@ -19,10 +19,8 @@ def state_of(call: Call, environment: dict[str, str]) -> dict[str, str]:
     # Options differ by command and release, so any plain word may be the id.
     for word in call.words[call.command_at + 1 :][:32]:
         if word[:1] not in ("", "-", ".") and "/" not in word:
-            folders = (
-                (kind, f"{root or f'{top}/{kind}'}/{word}") for kind in STATE_FILES for top in tops
-            )
-            if found := {k: f for k, f in folders if files.exists(f"{f}/{STATE_FILES[k]}")}:
+            folders = ((k, f"{root or f'{top}/{k}'}/{word}") for k in STATE_FILES for top in tops)
+            if found := {k: f for k, f in folders if files.stat(f"{f}/{STATE_FILES[k]}")}:
                 return found
     return {}
 
@@ -32,20 +30,15 @@ def choose(call: Call, configured: str, environment: dict[str, str], shim: str) 
     owners = state_of(call, environment) if call.command not in ("create", "run") else {}
     usual = configured.rpartition("/")[2] or "runc"
     # A wrapper, or a runtime that we do not know, is left to find its containers itself.
-    if (
-        owners
-        and not any(kind in usual for kind in owners)
-        and any(k in usual for k in STATE_FILES)
-    ):
+    kinds = {kind for kind in STATE_FILES if kind in usual}
+    if owners and kinds and not kinds & owners.keys():
         configured = next(iter(owners))
     return find(configured, environment, shim)
 
 
 def pinned(shim: str) -> str:
     try:
-        return (
-            posix.readlink(f"{shim.rpartition('/')[0] or '.'}/{PIN}") if "/links/" in shim else ""
-        )
+        return posix.readlink(f"{shim.rpartition('/')[0]}/{PIN}") if "/links/" in shim else ""
     except OSError:
         return ""
 
@@ -62,7 +55,5 @@ def find(configured: str, environment: dict[str, str], shim: str) -> str:
                 if file.read(2) == b"#!":  # a script may be our copy, or call us back
                     environment[TRIED] = ":".join([*tried, path])
             return path
-    raise Refusal(
-        f"found no {' or '.join(names)} to run, other than gpuhook-runc itself",
-        "install one, or set `runtime` in /etc/gpuhook/config.toml",
-    )
+    cause = f"found no {' or '.join(names)} to run, other than gpuhook-runc itself"
+    raise Refusal(cause, "install one, or set `runtime` in /etc/gpuhook/config.toml")

@@ -8,36 +8,35 @@ import os
 import shutil
 from pathlib import Path
 
+from ..vendors.nvidia.catalog import by_name
 from ..vendors.nvidia.search import MULTIARCH
 from .library import shared_object
 
 VERSION = "550.54.15"
 OPERATOR_ROOT = "/run/nvidia/driver"
-DYNAMIC_DRIVERS = (
-    "nvidia-uvm",
-    "nvidia-caps",
-    "gdrdrv",
-    "nvidia-caps-imex-channels",
-    "nvidia-nvswitch",
-    "nvidia-fs",
-    "kfd",
+LIBRARY_FOLDER = f"/usr/lib/{MULTIARCH}"
+COVERED = (
+    "/proc/driver",
+    "/proc/devices",
+    "/sys/class",
+    "/sys/bus/pci/devices",
+    "/sys/module",
+    "/sys/devices/platform",
+    "/etc/gpuhook",
+    "/var/log",
+    "/run",
+    "/dev",
 )
+DYNAMIC_DRIVERS = ["nvidia-uvm", "nvidia-caps", "gdrdrv", "nvidia-caps-imex-channels"]
+DYNAMIC_DRIVERS += ["nvidia-nvswitch", "nvidia-fs", "kfd"]
 # A data-centre driver's libraries: the SONAME's number, or None where it is the full version.
 LIBRARIES = {
-    **dict.fromkeys(["libcuda", "libcudadebugger", "libnvcuvid", "libnvoptix"], 1),
-    **dict.fromkeys(["libGLX_nvidia", "libEGL_nvidia"], 0),
-    "libGLESv2_nvidia": 2,
-    "libGLESv1_CM_nvidia": 1,
-    "libvdpau_nvidia": 1,
-    "libnvidia-nvvm": 4,
-    **{
-        f"libnvidia-{name}": 1
-        for name in "ml cfg opencl ptxjitcompiler allocator encode opticalflow fbc ngx".split()  # noqa: SIM905
-    },
-    **{
-        f"libnvidia-{name}": None
-        for name in "gpucomp pkcs11-openssl3 eglcore glcore tls glsi rtcore glvkspirv".split()  # noqa: SIM905
-    },
+    0: "libGLX_nvidia libEGL_nvidia",
+    1: "libcuda libcudadebugger libnvcuvid libnvoptix libGLESv1_CM_nvidia libvdpau_nvidia ~ml ~cfg "
+    "~opencl ~ptxjitcompiler ~allocator ~encode ~opticalflow ~fbc ~ngx",
+    2: "libGLESv2_nvidia",
+    4: "~nvvm",
+    None: "~gpucomp ~pkcs11-openssl3 ~eglcore ~glcore ~tls ~glsi ~rtcore ~glvkspirv",
 }
 FIXED_MAJORS = "195 nvidia\n195 nvidia-modeset\n195 nvidiactl\n"
 PARAMS = (
@@ -73,14 +72,15 @@ class SimulatedHost:
         taken = self.real_devices.split()
         free = (major for major in range(510, 384, -1) if str(major) not in taken)
         self.majors = dict(zip(DYNAMIC_DRIVERS, free, strict=False))
-        for folder in ("proc/driver", "sys/class", "sys/bus/pci/devices", "sys/module", "run"):
-            self.path(folder).mkdir(parents=True, exist_ok=True)
-        for folder in ("sys/devices/platform", "etc/gpuhook", "var/log"):
-            self.path(folder).mkdir(parents=True, exist_ok=True)
+        self.mkdir(*(path for path in COVERED if path not in ("/proc/devices", "/dev")))
         self.publish_majors()
 
     def path(self, path: str) -> Path:
         return self.root / path.lstrip("/")
+
+    def mkdir(self, *paths: str) -> None:
+        for path in paths:
+            self.path(path).mkdir(parents=True, exist_ok=True)
 
     def write(self, path: str, content: str | bytes, mode: int = 0o644) -> Path:
         file = self.path(path)
@@ -101,9 +101,8 @@ class SimulatedHost:
         rows = "".join(f"{major:3} {name}\n" for name, major in self.majors.items())
         characters, _, blocks = self.real_devices.partition("\nBlock devices:")
         kept = [row for row in characters.splitlines() if row.split()[-1] not in DYNAMIC_DRIVERS]
-        self.write(
-            "/proc/devices", "\n".join(kept) + f"\n{FIXED_MAJORS}{rows}\nBlock devices:{blocks}"
-        )
+        text = "\n".join(kept) + f"\n{FIXED_MAJORS}{rows}\nBlock devices:{blocks}"
+        self.write("/proc/devices", text)
 
     def load_driver(self, version: str = VERSION) -> None:
         module = f"NVIDIA UNIX {os.uname().machine} Kernel Module  {version}  Tue Mar  5 2024"
@@ -115,7 +114,7 @@ class SimulatedHost:
         self._capability("mig/config", 1, 0o400)
         self._capability("mig/monitor", 2)
         self._capability("fabric-imex-mgmt", 4323, 0o400)
-        self.path("/sys/module/nvidia_modeset").mkdir(exist_ok=True)
+        self.mkdir("/sys/module/nvidia_modeset")
         for gpu, gi in ((gpu, gi) for gpu in range(8) for gi in range(15)):
             rows.append(f"gpu{gpu}/gi{gi}/access {cap_minor(gpu, gi)}")
             rows += [f"gpu{gpu}/gi{gi}/ci{c}/access {cap_minor(gpu, gi, c)}" for c in range(8)]
@@ -131,13 +130,9 @@ class SimulatedHost:
             f"DMA Mask: \t 0x7fffffffffff\nBus Location: \t {address(index)}\n"
             f"Device Minor: \t {minor}\nGPU Firmware: \t N/A\nGPU Excluded:\t No\n",
         )
-        self.path(f"/proc/driver/nvidia/capabilities/gpu{minor}/mig").mkdir(
-            parents=True, exist_ok=True
-        )
-        for name in (f"card{index + 1}", f"renderD{128 + index}"):
-            self.path(f"/sys/bus/pci/devices/{address(index)}/drm/{name}").mkdir(
-                parents=True, exist_ok=True
-            )
+        drm = f"/sys/bus/pci/devices/{address(index)}/drm"
+        self.mkdir(f"{drm}/card{index + 1}", f"{drm}/renderD{128 + index}")
+        self.mkdir(f"/proc/driver/nvidia/capabilities/gpu{minor}/mig")
 
     def add_mig_device(self, index: int, gi: int, ci: int = 0) -> None:
         minor = self.minors[index]
@@ -149,12 +144,9 @@ class SimulatedHost:
         self.write(f"/proc/driver/nvidia/capabilities/{path}", text)
 
     def install_driver(
-        self,
-        root: str = OPERATOR_ROOT,
-        version: str = VERSION,
-        folder: str = f"/usr/lib/{MULTIARCH}",
+        self, root: str = OPERATOR_ROOT, version: str = VERSION, folder: str = LIBRARY_FOLDER
     ) -> None:
-        for stem, number in LIBRARIES.items():
+        for stem, number in by_name(LIBRARIES).items():
             name = f"{stem}.so.{version}"
             soname = name if number is None else f"{stem}.so.{number}"
             self.write(f"{root}{folder}/{name}", shared_object(soname), 0o755)

@@ -7,20 +7,7 @@ from pathlib import Path
 
 from ..base.linux import mounts
 from ..base.linux.mounts import MS_BIND, MS_REC, mount, mounted
-from . import SimulatedHost
-
-COVERED = (
-    "/proc/driver",
-    "/proc/devices",
-    "/sys/class",
-    "/sys/bus/pci/devices",
-    "/sys/module",
-    "/sys/devices/platform",
-    "/etc/gpuhook",
-    "/var/log",
-    "/run",
-    "/dev",
-)
+from . import COVERED, SimulatedHost
 
 
 @contextmanager

@@ -20,7 +20,7 @@ def drivers(host: Host) -> Findings:
     others = [gpu for v in VENDORS.values() if v.is_drm for gpu in drm.discover(v.name, host)]
     if others:
         yield Finding("drivers", "ok", f"{len(others)} AMD or Intel GPUs")
-    pci = "/sys/bus/pci/devices"
+    pci = host_setup.PCI
     has_card = any(host.text(f"{pci}/{n}/vendor").strip() == "0x10de" for n in host.names(pci))
     if others and not has_card and not host.exists(NVIDIA.driver_sign):
         return
@@ -52,12 +52,8 @@ def modules(host: Host, recent_codes: set[str]) -> Findings:
         return
     loads = host.settings.load_modules
     if host.major("nvidia-uvm") is None:
-        yield Finding(
-            "modules",
-            "warn" if loads else "fail",
-            "nvidia-uvm is not loaded",
-            "run: modprobe nvidia-uvm",
-        )
+        message, remedy = "nvidia-uvm is not loaded", "run: modprobe nvidia-uvm"
+        yield Finding("modules", "warn" if loads else "fail", message, remedy)
     else:
         yield Finding("modules", "ok", "nvidia-uvm is loaded")
     plan = Plan()

@@ -1,20 +1,16 @@
 """A grant names devices, and rules name numbers. This tells when the two have come apart."""
 
-from ..host import Host
+from ..host import Host, records
 from ..model.decision import Decision
 from ..model.errors import Refusal
 from ..model.plan import Plan
 from ..model.rules import Pair
 from ..model.spec import Spec
-from . import DRM_MAJOR, NVIDIA, NVIDIA_FIRST_CONTROL_MINOR, NVIDIA_MAJOR, drm
+from . import DRM_MAJOR, NVIDIA, NVIDIA_MAJOR, VENDORS, drm
 from .nvidia import mig, procfs, selection
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ..model.decision import Record
 
-
-def outdated(record: "Record", host: Host) -> tuple[dict[str, str], dict[str, str]]:
+def outdated(record: "records.Record", host: Host) -> tuple[dict[str, str], dict[str, str]]:
     """A running container's nodes that lead nowhere, and those whose numbers are no longer theirs.
 
     Each comes with its reason. Whatever cannot be found out counts as unchanged.
@@ -38,15 +34,13 @@ def outdated(record: "Record", host: Host) -> tuple[dict[str, str], dict[str, st
     if None not in own:
         valid = {pair for numbers in own for pair in numbers or ()}
         has_slices = any(name.startswith("MIG-") for _, name in ids)
-        is_manager = (
-            "/dev/nvidia-caps/nvidia-cap1" in nodes or "/dev/nvidia-caps/nvidia-cap2" in nodes
-        )
+        is_manager = any(f"/dev/nvidia-caps/nvidia-cap{minor}" in nodes for minor in (1, 2))
         for path, pair in nodes.items():
             if pair in valid or path in gone or path in moved:
                 continue
             if path.startswith("/dev/nvidia-caps/") and has_slices and not is_manager:
                 moved[path] = "its MIG device no longer exists"
-            elif pair in _taken(host):
+            elif any(pair in family for vendor in VENDORS for family in _families(vendor, host)):
                 moved[path] = f"{path} is now another GPU"
             elif pair[0] == DRM_MAJOR or NVIDIA.may_own(*pair):
                 gone[path] = f"{path} is no longer its GPU"
@@ -86,12 +80,12 @@ def _numbers(vendor: str, name: str, host: Host) -> set[Pair] | None:
     return numbers
 
 
-def _taken(host: Host) -> set[Pair]:
-    """The numbers of every GPU."""
-    taken = {(NVIDIA_MAJOR, card.minor) for card in _cards(host) if card.minor is not None}
-    taken |= {pair for card in _cards(host) for pair in card.drm_nodes(host).values()}
-    others = (gpu for vendor in ("amd", "intel") for gpu in drm.discover(vendor, host))
-    return taken | {(DRM_MAJOR, minor) for gpu in others for minor in gpu.nodes.values()}
+def _families(vendor: str, host: Host) -> list[set[Pair]]:
+    """The numbers of the vendor's GPUs, in the sets within which a reload can swap them."""
+    if vendor != "nvidia":
+        return [{(DRM_MAJOR, n) for gpu in drm.discover(vendor, host) for n in gpu.nodes.values()}]
+    own = {(NVIDIA_MAJOR, card.minor) for card in _cards(host) if card.minor is not None}
+    return [own, {pair for card in _cards(host) for pair in card.drm_nodes(host).values()}]
 
 
 def check_engine_nodes(plan: Plan, spec: Spec, decision: Decision, host: Host) -> None:
@@ -105,11 +99,8 @@ def check_engine_nodes(plan: Plan, spec: Spec, decision: Decision, host: Host) -
         expected = (caps, minor) if path.startswith("/dev/nvidia-caps/") else plan.nodes.get(path)
         is_dynamic = 234 <= major <= 254 or 384 <= major <= 511
         if expected and is_dynamic and minor == expected[1] and major != expected[0]:
-            raise Refusal(
-                f"the engine grants {path} as {major}:{minor}, a stale number",
-                remedy,
-                "stale-numbers",
-            )
+            cause = f"the engine grants {path} as {major}:{minor}, a stale number"
+            raise Refusal(cause, remedy, "stale-numbers")
     ids = [name for wish in decision.granted if wish.source == "marker" for name in wish.ids]
     by_lasting_ids = ids and all(len(name) > 11 for name in ids)  # no index, and no `all`
     theirs, ours = {pair for _, pair in granted}, set(plan.nodes.values())
@@ -117,13 +108,8 @@ def check_engine_nodes(plan: Plan, spec: Spec, decision: Decision, host: Host) -
         return
     families = [{pair for pair in theirs | ours if pair[0] == caps and pair[1] > 2}]
     for vendor in {gpu.vendor for gpu in plan.gpus}:
-        if vendor == "nvidia":
-            cards = _cards(host)
-            families.append({(NVIDIA_MAJOR, minor) for minor in range(NVIDIA_FIRST_CONTROL_MINOR)})
-            families.append({pair for card in cards for pair in card.drm_nodes(host).values()})
-        else:
-            found = drm.discover(vendor, host)
-            families.append({(DRM_MAJOR, minor) for gpu in found for minor in gpu.nodes.values()})
+        families += _families(vendor, host)
+    families.append({pair for pair in theirs | ours if NVIDIA.may_own(*pair)})  # gone ones too
     for family in families:
         if family & (ours - theirs) and (extra := family & (theirs - ours)):
             cause = "the engine grants {}:{}, which is no longer the GPU that the marker names"

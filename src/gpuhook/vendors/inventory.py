@@ -16,10 +16,6 @@ class Item:
     marker: str  # the one that is least likely to change its meaning
     numbers: list[tuple[int, int]]  # of the nodes that are its own; none if it does not answer
 
-    @property
-    def usable(self) -> bool:
-        return bool(self.numbers)
-
 
 def take(host: Host, *, patient: bool = True) -> list[Item]:
     """A `patient` caller wakes GPUs for their UUIDs, and waits for a slow NVML."""
@@ -39,11 +35,8 @@ def _nvidia(host: Host, *, patient: bool) -> list[Item]:
         numbers = [] if card.minor is None else list(card.nodes(host).values())
         items.append(Item(card, ids, ids[-1], numbers))
         for device in mig.instances(card, host):
-            known = [
-                alias
-                for alias, (parent, gi, ci) in aliases.items()
-                if parent is card and f"{gi}/{ci}" == device.slice
-            ]
+            place = (card, *map(int, device.slice.split("/")))
+            known = [alias for alias in aliases if aliases[alias] == place]
             ids = [*known[:1], device.name, *known[1:]]
             items.append(Item(device, ids, ids[-1], list(device.nodes(host).values())))
     return items

@@ -61,10 +61,7 @@ def open_nodes() -> dict[str, int]:
 def answer(question: dict[str, Any]) -> dict[str, Any]:
     # access() is judged by the cgroup as open() is, and reaches no other tenant's GPU.
     keys = [f"{major}:{minor}" for major, minor in question["devices"]]
-    allowed = {
-        key: os.access(f"/probe/{key}", os.R_OK) or os.access(f"/probe/{key}", os.W_OK)
-        for key in keys
-    }
+    allowed = {k: any(os.access(f"/probe/{k}", way) for way in (os.R_OK, os.W_OK)) for k in keys}
     uuids, errors = {}, {}
     for name, ask in {"NVML": nvml, "CUDA": cuda}.items() if question["libraries"] else ():
         try:

@@ -28,6 +28,5 @@ def run(host: Host) -> Findings:
         except Refusal as error:
             yield Finding(name, "fail", error.cause, error.remedy)
         except OSError as error:
-            yield Finding(
-                name, "warn", f"not checked: {error.filename}: {error.strerror}", "run as root"
-            )
+            message = f"not checked: {error.filename}: {error.strerror}"
+            yield Finding(name, "warn", message, "run as root")

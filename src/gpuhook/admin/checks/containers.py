@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ...base import files
@@ -23,26 +24,21 @@ class Line:
     codes: list[str]
 
 
-def recent(host: Host) -> list[Line]:
+def recent(host: Host) -> Iterator[Line]:
     """The last hour of the log, as far as its last MiB reaches."""
 
-    def read() -> list[Line]:
-        since = time.strftime(journal.TIME_FORMAT, time.gmtime(time.time() - RECENT_SECONDS))
-        text = "".join(files.text(journal.path(host) + end) for end in (".1", ""))
-        lines = []
-        for line in text[-(1 << 20) :].splitlines():
-            try:
-                entry = dict(json.loads(line))
-                codes = [str(code) for code in entry.get("codes") or [entry.get("code")]]
-            except (ValueError, TypeError):
-                continue
-            if str(entry.get("timestamp")) >= since:
-                who = entry.get("pod") or str(entry.get("container"))[:12]
-                event, wish, reason = (str(entry.get(k)) for k in ("event", "request", "reason"))
-                lines.append(Line(event, who, wish, reason, codes))
-        return lines
-
-    return host.once("recent", read)
+    since = time.strftime(journal.TIME_FORMAT, time.gmtime(time.time() - RECENT_SECONDS))
+    text = "".join(files.text(journal.path(host) + end) for end in (".1", ""))
+    for line in text[-(1 << 20) :].splitlines():
+        try:
+            entry = dict(json.loads(line))
+            codes = [str(code) for code in entry.get("codes") or [entry.get("code")]]
+        except (ValueError, TypeError):
+            continue
+        if str(entry.get("timestamp")) >= since:
+            who = entry.get("pod") or str(entry.get("container"))[:12]
+            event, wish, reason = (str(entry.get(k)) for k in ("event", "request", "reason"))
+            yield Line(event, who, wish, reason, codes)
 
 
 def denials(host: Host) -> Findings:

@@ -10,10 +10,8 @@ from .containers import recent
 
 
 def settings(host: Host) -> Findings:
-    if host.settings.error:
-        yield Finding(
-            "settings", "fail", host.settings.error, "mend it; see `gpuhook config check`"
-        )
+    if error := host.settings.error:
+        yield Finding("settings", "fail", error, "mend it; see `gpuhook config check`")
     elif not os.path.isdir(folder := os.path.dirname(host.settings.log_file)):
         yield Finding("settings", "warn", "nothing is logged", f"run: mkdir -p {folder}")
     else:

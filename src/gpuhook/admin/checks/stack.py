@@ -36,10 +36,8 @@ def registration(_host: Host) -> Findings:
     for path, spec in cdi.others({folder.resolve() for folder in cdi_folders}).items():
         if health.hands_out_gpus(str(spec.get("kind")), str(spec)):
             message = f"{path} hands out GPUs by CDI ({spec.get('kind')}), past gpuhook's policy"
-            remedy = "unless a device plugin or a DRA driver keeps it, remove it"
-            yield Finding(
-                "nvidia-toolkit", "warn", message, f"{remedy}, then: gpuhook cdi generate"
-            )
+            remedy = "if no plugin or DRA driver keeps it, remove it, then: gpuhook cdi generate"
+            yield Finding("nvidia-toolkit", "warn", message, remedy)
 
 
 def _ways_past_us(engine: str, found: Survey) -> Findings:
@@ -92,16 +90,12 @@ def runtimes(_host: Host) -> Findings:
                 version += (999,)  # a release comes after its candidates
             label = f"{name} {match[0].removeprefix('version ')}"
             faults = [
-                Finding(
-                    "runtimes", "warn", f"{label}: {fault}", f"upgrade to {name} {fixed} or newer"
-                )
+                (fault, f"upgrade to {name} {fixed} or newer")
                 for runtime, first, last, fault, fixed in RUNTIME_FAULTS
                 if runtime == name and first <= version <= last
             ]
             if name == "crun" and version >= (1, 23):
-                message = (
-                    f"{label}: a daemon-reload can drop the filter of a container without GPUs"
-                )
-                remedy = "keep CAP_MKNOD from tenants, or use runc"
-                faults.append(Finding("runtimes", "warn", message, remedy))
-            yield from faults or [Finding("runtimes", "ok", label)]
+                fault = "a daemon-reload can drop the filter of a container without GPUs"
+                faults.append((fault, "keep CAP_MKNOD from tenants, or use runc"))
+            found = [Finding("runtimes", "warn", f"{label}: {f}", remedy) for f, remedy in faults]
+            yield from found or [Finding("runtimes", "ok", label)]

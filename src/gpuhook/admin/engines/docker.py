@@ -41,47 +41,45 @@ def _words(text: str) -> list[str]:
         return text.split()
 
 
-def _file(flags: list[str], options: Options) -> str:
-    return options.config or (flag(flags, "--config-file") or [USUAL])[0]
-
-
 def _binary(name: str, entry: Json) -> str:
     kind = dig(entry, ["runtimeType"]) or name
     usual = "runc" if kind in ("runc", RUNC_V2) else kind
     return str(dig(entry, ["path"]) or dig(entry, ["options", "BinaryName"]) or usual)
 
 
+class Daemon:
+    """dockerd's runtimes, as its flags and its file define them."""
+
+    def __init__(self, root: Root, options: Options) -> None:
+        flags = _flags(root)
+        self.path = options.config or (flag(flags, "--config-file") or [USUAL])[0]
+        self.settings = root.load(self.path)
+        self.by_flag = flag(flags, "--default-runtime")
+        self.default = (self.by_flag or [self.settings.get("default-runtime") or "runc"])[0]
+        self.added = dict(word.partition("=")[::2] for word in flag(flags, "--add-runtime"))
+        entries = {self.default: None} | (self.settings.get("runtimes") or {})
+        self.runtimes = {name: _binary(name, entry) for name, entry in entries.items()} | self.added
+
+
 def survey(root: Root) -> Survey:
-    flags = _flags(root)
-    daemon = root.load(_file(flags, Options()))
-    runtimes = {
-        name: _binary(name, entry) for name, entry in (daemon.get("runtimes") or {}).items()
-    }
-    runtimes |= {a.partition("=")[0]: a.partition("=")[2] for a in flag(flags, "--add-runtime")}
-    name = (flag(flags, "--default-runtime") or [daemon.get("default-runtime") or "runc"])[0]
-    default = runtimes.get(name) or _binary(name, {})
-    return Survey(
-        default, runtimes | {name: default}, cdi_folders=daemon.get("cdi-spec-dirs") or []
-    )
+    daemon = Daemon(root, Options())
+    folders = daemon.settings.get("cdi-spec-dirs") or []
+    return Survey(daemon.runtimes[daemon.default], daemon.runtimes, cdi_folders=folders)
 
 
 def edits(root: Root, options: Options) -> list[Edit]:
-    flags = _flags(root)
-    path = _file(flags, options)
-    daemon = root.load(path)
-    by_flag = flag(flags, "--default-runtime")
-    name = (by_flag or [daemon.get("default-runtime") or "runc"])[0]
-    entry = dig(daemon, ["runtimes", name]) or {}
-    added = {a.partition("=")[0]: a.partition("=")[2] for a in flag(flags, "--add-runtime")}
-    binary = added.get(name) or _binary(name, entry)
+    daemon = Daemon(root, options)
+    path, name, binary = daemon.path, daemon.default, daemon.runtimes[daemon.default]
+    entry = dig(daemon.settings, ["runtimes", name]) or {}
     if links.is_shim(binary):
         return []
-    if added or (by_flag and name != NAME):  # dockerd refuses a setting that it gets twice
-        option = "--add-runtime" if added else "--default-runtime"
+    if daemon.added or (
+        daemon.by_flag and name != NAME
+    ):  # dockerd refuses a setting that it gets twice
+        option = "--add-runtime" if daemon.added else "--default-runtime"
         remedy = f"move that option to {path}, restart Docker, and run this again"
-        raise Refusal(
-            f"dockerd runs with {option}, and would not start with ours beside it", remedy
-        )
+        cause = f"dockerd runs with {option}, and would not start with ours beside it"
+        raise Refusal(cause, remedy)
     if name == NAME:
         entry, binary = {}, "runc"
     if not entry.get("path") and entry.get("runtimeType", name) not in ("runc", RUNC_V2, NAME):
@@ -93,15 +91,13 @@ def edits(root: Root, options: Options) -> list[Edit]:
         ours = entry | {"options": entry["options"] | {"BinaryName": shim}}
     elif entry.get("runtimeArgs") and not links.is_gpu_wrapper(binary):
         ours["runtimeArgs"] = entry["runtimeArgs"]
-    default = [] if by_flag else [Edit(path, ["default-runtime"], NAME)]
+    default = [] if daemon.by_flag else [Edit(path, ["default-runtime"], NAME)]
     return [Edit(path, ["runtimes", NAME], ours), *default]
 
 
 def users(root: Root, path: str) -> int:
     """How many containers name our runtime. Docker cannot start them without it."""
-    top = (
-        root.load(path).get("data-root")
-        or (flag(_flags(root), "--data-root") or ["/var/lib/docker"])[0]
-    )
+    by_flag = flag(_flags(root), "--data-root")
+    top = root.load(path).get("data-root") or (by_flag or ["/var/lib/docker"])[0]
     configs = root.matching(f"{top}/containers/*/hostconfig.json")
     return sum(root.load(config).get("Runtime") == NAME for config in configs)

@@ -76,9 +76,8 @@ class Root:
         folders = [folder] if "*" not in folder else self._listed(*os.path.split(folder))
         paths = {path for above in folders for path in self._listed(above, name)}
         paths = {path for path in paths if self.real(path).is_file()}
-        return sorted(
-            paths | {p for p, text in self.texts.items() if text and Path(p).match(pattern)}
-        )
+        planned = {path for path, text in self.texts.items() if text and Path(path).match(pattern)}
+        return sorted(paths | planned)
 
     def _listed(self, folder: str, name: str) -> list[str]:
         return [os.path.join(folder, path.name) for path in self.real(folder).glob(name)]
@@ -115,9 +114,8 @@ def edited(text: str | None, edit: Edit) -> str:
     source = (text or "").removeprefix("\ufeff")
 
     def in_place() -> str:
-        return tomlkit.dumps(
-            _put(tomlkit.parse(source), edit, lambda: tomlkit.table(is_super_table=True))
-        )
+        table = _put(tomlkit.parse(source), edit, lambda: tomlkit.table(is_super_table=True))
+        return tomlkit.dumps(table)
 
     def appended() -> str:
         return source.rstrip("\n") + "\n\n" + tomlkit.dumps(_put({}, edit, dict))

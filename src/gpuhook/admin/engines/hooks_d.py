@@ -26,12 +26,8 @@ LAYOUTS = {
 
 def definition(stage: str = STAGES[0]) -> Json:
     # `always`: hooks.d can match neither a mount's destination nor a variable.
-    return {
-        "version": "1.0.0",
-        "hook": hook_entry(stage),
-        "when": {"always": True},
-        "stages": [stage],
-    }
+    when = {"always": True}
+    return {"version": "1.0.0", "hook": hook_entry(stage), "when": when, "stages": [stage]}
 
 
 def _values(engine: str, root: Root, *keys: str) -> list[Json]:
@@ -48,9 +44,7 @@ def _folders(engine: str, root: Root) -> list[str]:
 
 def _hooks(engine: str, root: Root) -> dict[str, Json]:
     """The hooks in force. A later folder's file hides an earlier one of the same name."""
-    paths = [
-        path for folder in _folders(engine, root) for path in root.matching(f"{folder}/*.json")
-    ]
+    paths = [p for folder in _folders(engine, root) for p in root.matching(f"{folder}/*.json")]
     found = {}
     for path in {os.path.basename(path): path for path in paths}.values():
         try:
@@ -64,16 +58,12 @@ def _hooks(engine: str, root: Root) -> dict[str, Json]:
 def _binary(engine: str, name: str, root: Root) -> str:
     """Empty where podman has no such runtime."""
     if engine == "crio":
-        return str(
-            [name, *filter(None, _values(engine, root, "runtimes", name, "runtime_path"))][-1]
-        )
-    usual = (
-        [name]
-        if "/" in name
-        else [f"{top}/{name}" for top in ("/usr/bin", *SYSTEM_PATH.split(":"))]
-    )
-    paths = [usual, *_values(engine, root, "runtimes", name)][-1]
-    return next((str(p) for p in paths if p in root.links or root.real(p).is_file()), "")
+        paths = filter(None, _values(engine, root, "runtimes", name, "runtime_path"))
+        return str([name, *paths][-1])
+    tops = ("/usr/bin", *SYSTEM_PATH.split(":"))
+    usual = [name] if "/" in name else [f"{top}/{name}" for top in tops]
+    places = [usual, *_values(engine, root, "runtimes", name)][-1]
+    return next((str(p) for p in places if p in root.links or root.real(p).is_file()), "")
 
 
 def survey(engine: str, root: Root) -> Survey:

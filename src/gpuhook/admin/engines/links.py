@@ -7,18 +7,15 @@ that still names them goes on starting containers. For that reason `--undo` leav
 import os
 import zlib
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ...base.programs import program, which
 from ...host import settings
+from ...model import decision
 from ...model.errors import Refusal
 from ...oci import owner
 from ...oci.entry import hook_entry
 from ...vendors import WRAPPERS
 from .documents import Root
-
-if TYPE_CHECKING:
-    from ...model.decision import HookEntry
 
 FOLDER = "/etc/gpuhook/links"
 HOOK = f"{FOLDER}/gpuhook-hook"
@@ -52,7 +49,7 @@ def shim_for(binary: str, root: Root) -> str:
     return f"{folder}/gpuhook-runc"
 
 
-def hook(root: Root) -> "HookEntry":
+def hook(root: Root) -> "decision.HookEntry":
     entry = hook_entry()
     if len(entry["args"]) == 2:  # packaged
         root.links[HOOK] = entry["path"]

@@ -36,9 +36,7 @@ def plan(engine: str, root: Root, options: Options) -> None:
 def _edits(engine: str, root: Root, options: Options) -> list[Edit]:
     if engine in hooks_d.LAYOUTS:
         return hooks_d.edits(engine, root)
-    return (
-        containerd.edits(root, options) if engine == "containerd" else docker.edits(root, options)
-    )
+    return (containerd.edits if engine == "containerd" else docker.edits)(root, options)
 
 
 def _apply(edit: Edit, root: Root, record: undo.Record) -> bool:

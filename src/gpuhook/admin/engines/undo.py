@@ -59,11 +59,8 @@ def _revert(path: str, text: str, entry: Json, rows: list[Json]) -> str:
         ours = next(row[2] for row in rows if not row[0]).partition("\n")[0]
         return text.replace(f"{ours}\n", "", 1)
     before, after = parse(path, entry["before"]), parse(path, entry["after"])
-    for keys, old, *new in sorted(
-        rows, key=lambda row: (row[0][-1:] in ([k] for k in FRAME), row[0] == ["version"])
-    ):
-        if not keys:
-            continue
+    rows = [row for row in rows if row[0]]
+    for keys, old, *new in sorted(rows, key=lambda r: (r[0][-1] in FRAME, r[0] == ["version"])):
         rest = dict(dig(parse(path, text), keys[:-1]) or {})
         rest.pop(keys[-1], None)
         if keys[-1] not in FRAME or rest == (dig(before, keys[:-1]) or {}):

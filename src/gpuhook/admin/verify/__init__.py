@@ -76,9 +76,7 @@ def _opens(gpu: Gpu, answer: Answer, own: Numbers) -> Check:
 def _denied(gpu: str, name: str, answer: Answer, numbers: Numbers) -> Check:
     if allowed := [key for key in map(_key, numbers) if answer.allowed[key]]:
         return Check(gpu, name, "fail", f"it can open {', '.join(allowed)}")
-    if not numbers:
-        return Check(gpu, name, "pass", "this node has no other")
-    return Check(gpu, name, "pass", "")
+    return Check(gpu, name, "pass", "" if numbers else "this node has no other")
 
 
 def _sees(gpu: Gpu, library: str, answer: Answer, sandbox: Sandbox, host: Host) -> Check:

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from stat import S_IFCHR
+from subprocess import PIPE
 
 from ...base.fastjson import Json
 from ...base.programs import ENV
@@ -80,10 +81,8 @@ class Sandbox:
             if (path := Path("/", libc.relative_to(self._rootfs)).with_name(name)).exists():
                 containers.copy_program(path, self._rootfs, str(path))
         # The image has no loader cache that would tell of unusual folders.
-        folders = {
-            Path("/", p.parent.relative_to(self._rootfs)) for p in self._rootfs.rglob("lib*.so*")
-        }
-        self._env = [f"LD_LIBRARY_PATH={':'.join(sorted(map(str, folders)))}"]
+        folders = {f"/{p.parent.relative_to(self._rootfs)}" for p in self._rootfs.rglob("lib*.so*")}
+        self._env = [f"LD_LIBRARY_PATH={':'.join(sorted(folders))}"]
 
     def add_probes(self, devices: list[tuple[int, int]]) -> None:
         """A node for every GPU, as a tenant could bring along."""
@@ -98,16 +97,10 @@ class Sandbox:
         name = f"gpuhook-verify-{os.urandom(4).hex()}"
         (self._folder / "config.json").write_text(json.dumps(self._config(name, gpu)))
         log = self._folder / "output"
-        with (
-            log.open("w") as errors,
-            subprocess.Popen(
-                [*self._runtime, "run", "--bundle", self._folder, name],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=errors,
-                text=True,
-            ) as process,
-        ):
+        run = [*self._runtime, "run", "--bundle", str(self._folder), name]
+        with log.open("w") as errors:
+            process = subprocess.Popen(run, stdin=PIPE, stdout=PIPE, stderr=errors, text=True)
+        with process:
             try:
                 yield Container(self._runtime, name, process, log)
             finally:
@@ -115,11 +108,8 @@ class Sandbox:
 
     def _config(self, name: str, gpu: Gpu | None) -> Json:
         config = containers.config(PROBE, self._env, [])
-        library = {
-            sysconfig.get_path(key, vars={"platbase": sys.base_exec_prefix})
-            for key in ("stdlib", "platstdlib")
-        }
-        for path in sorted(library):
+        paths = sysconfig.get_paths(vars={"platbase": sys.base_exec_prefix})
+        for path in sorted({paths["stdlib"], paths["platstdlib"]}):
             bind = {"type": "bind", "source": path, "options": ["rbind", "ro"]}
             config["mounts"].append({"destination": path} | bind)
         sysfs = {"destination": "/sys", "type": "sysfs", "source": "sysfs", "options": ["ro"]}
@@ -127,9 +117,7 @@ class Sandbox:
         if gpu:
             config["mounts"].append(containers.marker(gpu.lasting_id, gpu.vendor))
         config["annotations"] = {"run.oci.hooks.stderr": "/dev/stderr"}  # else crun drops it
-        config["linux"]["cgroupsPath"] = (
-            f"system.slice:verify:{name}" if self.systemd else f"/{name}"
-        )
+        config["linux"]["cgroupsPath"] = ("system.slice:verify:" if self.systemd else "/") + name
         return config
 
     def ask_host(self, uuid: str) -> Answer:

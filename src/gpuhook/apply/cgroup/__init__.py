@@ -24,12 +24,9 @@ def allow(group: Cgroup, numbers: Numbers) -> None:
 
         settled = v1.allow(group, numbers)
     if not settled and (lost := denied([(group, numbers)])[0]):
-        raise Refusal(
-            "a cgroup above the container, shared with others, denies device {}:{}".format(
-                *lost[0]
-            ),
-            f"allow GPUs in the ancestors of {group.path} (DeviceAllow= of its slice or service)",
-        )
+        cause = "a cgroup above the container, shared with others, denies device {}:{}"
+        remedy = f"allow GPUs in the ancestors of {group.path} (their DeviceAllow=)"
+        raise Refusal(cause.format(*lost[0]), remedy)
 
 
 def withdraw(group: Cgroup, numbers: Numbers) -> None:

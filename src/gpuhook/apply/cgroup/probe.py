@@ -77,14 +77,11 @@ def _ask(scratch: str, questions: list[tuple[Cgroup, Numbers]]) -> list[Numbers]
 
 def _filters(group: Cgroup) -> list[int]:
     """Empty where the container has ended meanwhile."""
-    while True:
+    while os.path.exists(group.path):
         try:
-            folder = os.open(group.path, os.O_RDONLY)
-        except FileNotFoundError:
-            return []
-        try:
-            return [bpf.prog_get_fd_by_id(n) for n in set(bpf.prog_query(folder, effective=True))]
+            with files.Descriptor(os.open(group.path, os.O_RDONLY)) as folder:
+                numbers = set(bpf.prog_query(folder, effective=True))
+            return [bpf.prog_get_fd_by_id(number) for number in numbers]
         except FileNotFoundError:  # replaced between the two calls
             continue
-        finally:
-            os.close(folder)
+    return []

@@ -49,10 +49,8 @@ def _systemctl(verb: str, *words: str) -> bytes:
     env = ENV | {"SYSTEMCTL_FORCE_BUS": str(int(in_container))}
     result = child.run(["systemctl", verb, *words], DEADLINE_SECONDS, env)
     if not result.ok:
-        raise Refusal(
-            f"systemd did not take the device rules (systemctl {verb}: {result.failure})",
-            "check `systemctl status` and the journal",
-        )
+        cause = f"systemd did not take the device rules (systemctl {verb}: {result.failure})"
+        raise Refusal(cause, "check `systemctl status` and the journal")
     return result.output
 
 

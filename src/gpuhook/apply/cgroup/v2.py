@@ -49,11 +49,9 @@ def allow(group: Cgroup, numbers: Numbers) -> bool:
 def deny(group: Cgroup, numbers: Numbers) -> None:
     """One more filter is enough for that."""
     code = _verdicts(numbers, 0) + _return(1)
-    with (
-        files.Descriptor(os.open(group.own_folders()[0], os.O_RDONLY)) as cgroup,
-        files.Descriptor(bpf.prog_load(code, "gpuhook_deny")) as program,
-    ):
-        bpf.prog_attach(cgroup, program)
+    with files.Owner() as opened:
+        cgroup = opened.own(os.open(group.own_folders()[0], os.O_RDONLY))
+        bpf.prog_attach(cgroup, opened.own(bpf.prog_load(code, "gpuhook_deny")))
 
 
 def sweep() -> None:
@@ -67,9 +65,8 @@ def sweep() -> None:
 
 
 def _replace(cgroup: int, original: int, numbers: Numbers, name: str) -> None:
-    with files.Descriptor(
-        _extended(original, numbers, name) or _jumping(original, numbers, name)
-    ) as new:
+    new = _extended(original, numbers, name) or _jumping(original, numbers, name)
+    with files.Descriptor(new):
         bpf.prog_attach(cgroup, new, replace=original)
 
 

@@ -121,15 +121,12 @@ def mount_setattr(mount: int, attributes: int) -> None:
 def fsmount(kind: str, options: dict[str, str]) -> int:
     """A new file system that is not yet attached anywhere."""
     cloexec, set_string, create = 1, 1, 6
-    context = syscall(f"mount {kind}", 430, kind.encode(), cloexec)
-    try:
+    with files.Descriptor(syscall(f"mount {kind}", 430, kind.encode(), cloexec)) as context:
         for key, value in {"source": "gpuhook", **options}.items():
             what = f"mount {kind} -o {key}={value}"
             syscall(what, 431, context, set_string, key.encode(), value.encode(), 0)
         syscall(f"mount {kind}", 431, context, create, None, None, 0)
         return syscall(f"mount {kind}", 432, context, cloexec, MOUNT_ATTR_NOSUID)
-    finally:
-        os.close(context)
 
 
 def _stat_field(pid: int | str, number: int) -> int:

@@ -4,6 +4,7 @@ import os
 import select
 
 from ...model.errors import Refusal
+from ..files import Owner
 from ..programs import ENV, which
 from . import memfd_create, pidfd_open
 
@@ -21,44 +22,37 @@ class Result:
             self.failure = lines[-1][:300]
 
 
-class Child:
+class Child(Owner):
     """It may outlive us: its output goes to files in memory, not to the runtime's pipes."""
 
     def __init__(self, command: list[str], env: dict[str, str] | None = None) -> None:
+        super().__init__()
         found = which(command[0])
         if not found:
             raise Refusal(f"{command[0]} is not installed", "install it on the host")
-        self._output, self._errors = memfd_create("stdout"), memfd_create("stderr")
+        self._output, self._errors = (self.own(memfd_create(n)) for n in ("stdout", "stderr"))
         streams = [
             (os.POSIX_SPAWN_OPEN, 0, "/dev/null", os.O_RDONLY, 0),
             (os.POSIX_SPAWN_DUP2, self._output, 1),
             (os.POSIX_SPAWN_DUP2, self._errors, 2),
         ]
-        self._pid = os.posix_spawn(found[0], command, env or ENV, file_actions=streams, setpgroup=0)
-        self._process = pidfd_open(self._pid)
+        self.pid = os.posix_spawn(found[0], command, env or ENV, file_actions=streams, setpgroup=0)
+        self._process = self.own(pidfd_open(self.pid))
 
     def wait(self, seconds: float) -> Result | None:
         if not select.select([self._process], [], [], seconds)[0]:
             return None
-        status = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+        status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
         return Result(status, *(os.pread(fd, MAX_OUTPUT, 0) for fd in (self._output, self._errors)))
-
-    def kill(self) -> None:
-        os.killpg(self._pid, SIGKILL)
-        self.wait(0.01)  # a process stuck in the driver never ends
-
-    def leave(self) -> None:
-        for fd in (self._output, self._errors, self._process):
-            os.close(fd)
 
 
 def run(command: list[str], seconds: float, env: dict[str, str] | None = None) -> Result:
-    child = Child(command, env)
     result = None
-    try:
-        result = child.wait(seconds)
-    finally:
-        if result is None:
-            child.kill()
-        child.leave()
+    with Child(command, env) as child:
+        try:
+            result = child.wait(seconds)
+        finally:
+            if result is None:
+                os.killpg(child.pid, SIGKILL)
+                child.wait(0.01)  # a process stuck in the driver never ends
     return result or Result(None, b"", b"")

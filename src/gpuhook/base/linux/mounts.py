@@ -30,16 +30,11 @@ def mounted(
         libc("umount2", os.fsencode(target), MNT_DETACH)
 
 
-def make_private() -> None:
-    """From here on, this process's mounts are its own."""
-    unshare(CLONE_NEWNS)
-    mount("none", "/", flags=MS_REC | MS_PRIVATE)
-
-
 @contextmanager
 def scratch(prefix: str) -> Iterator[Path]:
     """A tmpfs that only this process and its children see."""
     with tempfile.TemporaryDirectory(prefix=prefix) as folder:
-        make_private()
+        unshare(CLONE_NEWNS)
+        mount("none", "/", flags=MS_REC | MS_PRIVATE)
         with mounted("tmpfs", folder, "tmpfs", "mode=755"):
             yield Path(folder).resolve()

@@ -20,7 +20,7 @@ def paths(prefix: str = "") -> list[str]:
 def load(store: Store, prefix: str = "") -> Settings:
     settings = Settings()
     key: Json = [[path, files.stamp(path)] for path in paths(prefix)]
-    if len(key) > 1 or files.exists(key[0][0], follow_links=False):
+    if len(key) > 1 or files.stat(key[0][0], follow_links=False):
         vars(settings).update(store.cached(SNAPSHOT, key, lambda: _snapshot(store, prefix)))
     return settings
 

@@ -3,7 +3,7 @@
 import difflib
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, ConfigDict, Field, ValidationError, create_model
 
 from ...model.errors import Refusal, quoted
 from .defaults import Settings
@@ -23,71 +23,54 @@ def _program(name: str) -> str:
 
 Path = Annotated[str, AfterValidator(_absolute)]
 OptionalPath = Annotated[str, AfterValidator(lambda path: path and _absolute(path))]
+Program = Annotated[str, AfterValidator(_program)]
 Capability = Literal["compute", "utility", "graphics", "video", "display", "ngx", "compat32"]
-
-
-class Model(BaseModel):
-    """gpuhook's settings: /etc/gpuhook/config.toml, then /etc/gpuhook/conf.d/*.toml."""
-
-    model_config = ConfigDict(
-        title="gpuhook settings",
-        extra="forbid",
-        strict=True,
-    )
-
-    trust_env: Literal["privileged", "sys-admin", "always"] = Field(
-        Settings.trust_env,  # type: ignore[arg-type]
-        description="Whose environment variables may select GPUs.",
-    )
-    shared_devices: list[Literal["gds", "mofed", "nvswitch", "mps"]] = Field(
-        list(Settings.shared_devices),  # type: ignore[arg-type]
-        description="Host-wide devices that unprivileged containers with a GPU may have.",
-    )
-    capabilities: list[Capability] = Field(
-        list(Settings.capabilities),  # type: ignore[arg-type]
-        description="Which parts of NVIDIA's driver containers get.",
-    )
-    driver_root: OptionalPath = Field(
-        Settings.driver_root, description="Where NVIDIA's driver files are. Empty: search."
-    )
-    device_root: OptionalPath = Field(
-        Settings.device_root, description="The folder that holds the driver's dev/. Empty: search."
-    )
-    library_dirs: list[Path] = Field(
-        list(Settings.library_dirs),
-        description="More folders, inside the driver root, that hold the driver's libraries.",
-    )
-    load_modules: bool = Field(
-        Settings.load_modules,
-        description="Load NVIDIA's modules, and make the host's own nodes, on demand.",
-    )
-    check_requirements: bool = Field(
-        Settings.check_requirements, description="Enforce images' NVIDIA_REQUIRE_* variables."
-    )
-    cuda_compat: Literal["auto", "always", "never"] = Field(
-        Settings.cuda_compat,  # type: ignore[arg-type]
-        description="When an image's newer CUDA compatibility libraries win over the host's.",
-    )
-    runtime: Annotated[str, AfterValidator(_program)] = Field(
-        Settings.runtime, description="What gpuhook-runc runs. Empty: runc, else crun, from PATH."
-    )
-    log_file: Path = Field(Settings.log_file, description="Where decisions are logged.")
-    debug: bool = Field(Settings.debug, description="Also log each GPU container's whole plan.")
+FIELDS = {
+    "trust_env": (
+        Literal["privileged", "sys-admin", "always"],
+        "Whose environment variables may select GPUs.",
+    ),
+    "shared_devices": (
+        list[Literal["gds", "mofed", "nvswitch", "mps"]],
+        "Host-wide devices that unprivileged containers with a GPU may have.",
+    ),
+    "capabilities": (list[Capability], "Which parts of the driver containers get."),
+    "driver_root": (OptionalPath, "Where the driver's files are. Empty: search."),
+    "device_root": (OptionalPath, "The folder that holds the driver's dev/. Empty: search."),
+    "library_dirs": (list[Path], "More folders of the driver's libraries, inside its root."),
+    "load_modules": (bool, "Load the driver's modules, and make the host's nodes, on demand."),
+    "check_requirements": (bool, "Enforce images' NVIDIA_REQUIRE_* variables."),
+    "cuda_compat": (
+        Literal["auto", "always", "never"],
+        "When an image's newer CUDA compatibility libraries win over the host's.",
+    ),
+    "runtime": (Program, "What gpuhook-runc runs. Empty: runc, else crun, from PATH."),
+    "log_file": (Path, "Where decisions are logged."),
+    "debug": (bool, "Also log each GPU container's whole plan."),
+}
+DEFAULTS = {k: list(v) if type(v) is tuple else v for k, v in vars(Settings).items()}
+_with_defaults: dict[str, Any] = {
+    key: (kind, Field(DEFAULTS[key], description=text)) for key, (kind, text) in FIELDS.items()
+}
+Model = create_model(
+    "Model",
+    __doc__="gpuhook's settings: /etc/gpuhook/config.toml, then /etc/gpuhook/conf.d/*.toml.",
+    __config__=ConfigDict(title="gpuhook settings", extra="forbid", strict=True),
+    **_with_defaults,
+)
 
 
 def validate(path: str, table: dict[str, Any]) -> dict[str, Any]:
     try:
-        return Model.model_validate(table).model_dump(exclude_unset=True)
+        return dict(Model.model_validate(table).model_dump(exclude_unset=True))
     except ValidationError as error:
         first = error.errors()[0]
     key = str(first["loc"][0])
     if first["type"] == "extra_forbidden":
-        close = difflib.get_close_matches(key, Model.model_fields, 1)
+        close = difflib.get_close_matches(key, FIELDS, 1)
         guess = f"did you mean {close[0]}? " if close else ""
-        raise Refusal(
-            f"{path}: unknown key {quoted(key)}",
-            f"{guess}valid keys: {', '.join(Model.model_fields)}",
-        )
+        cause = f"{path}: unknown key {quoted(key)}"
+        raise Refusal(cause, f"{guess}valid keys: {', '.join(FIELDS)}")
     wanted = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
     wanted = wanted.replace("a valid boolean", "true or false, without quotes")
     raise Refusal(f"{path}: {key} cannot be {quoted(first['input'])}", f"it {wanted}")

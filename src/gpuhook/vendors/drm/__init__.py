@@ -10,16 +10,14 @@ from .gpu import DrmGpu
 
 
 def discover(vendor: str, host: Host) -> list[DrmGpu]:
-    return host.once(
-        vendor, lambda: _with_lasting_ids((amd if vendor == "amd" else intel).find(host))
-    )
+    def find() -> list[DrmGpu]:
+        gpus: list[DrmGpu] = (amd if vendor == "amd" else intel).find(host)
+        for gpu in gpus:
+            if len(partitions := [other for other in gpus if other.address == gpu.address]) > 1:
+                gpu.lasting_id = f"{gpu.address}/{partitions.index(gpu)}"
+        return gpus
 
-
-def _with_lasting_ids(gpus: list[DrmGpu]) -> list[DrmGpu]:
-    for gpu in gpus:
-        if len(partitions := [other for other in gpus if other.address == gpu.address]) > 1:
-            gpu.lasting_id = f"{gpu.address}/{partitions.index(gpu)}"
-    return gpus
+    return host.once(vendor, find)
 
 
 def add(plan: Plan, request: Request, host: Host) -> None:
@@ -53,14 +51,9 @@ def _select(request: Request, gpus: list[DrmGpu]) -> list[DrmGpu]:
             return gpus
         found = matches(name, gpus)
         if not found:
-            valid = "; ".join(", ".join(ids(gpu)) for gpu in gpus)
-            raise Refusal(
-                f"unknown {request.vendor} GPU {quoted(name)}",
-                f"valid ids: {valid}"
-                if gpus
-                else "this node has none, or its driver is not loaded",
-                "unknown-id",
-            )
+            valid = "valid ids: " + "; ".join(", ".join(ids(gpu)) for gpu in gpus)
+            remedy = valid if gpus else "this node has none, or its driver is not loaded"
+            raise Refusal(f"unknown {request.vendor} GPU {quoted(name)}", remedy, "unknown-id")
         chosen += found
     return [gpu for gpu in gpus if gpu in chosen]
 
@@ -81,8 +74,5 @@ def matches(name: str, gpus: list[DrmGpu]) -> list[DrmGpu]:
     unique = "0x" + lower.removeprefix("0x").lstrip("0")
     if not lower.startswith("0x") and len(lower) <= 8:
         unique = "too short to be one"
-    return [
-        gpu
-        for gpu in gpus
-        if name in gpu.nodes or lower in (gpu.address, gpu.lasting_id) or unique == gpu.uuid
-    ]
+    by_name = [gpu for gpu in gpus if name in gpu.nodes or lower in (gpu.address, gpu.lasting_id)]
+    return by_name or [gpu for gpu in gpus if gpu.uuid == unique]

@@ -2,7 +2,9 @@
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import TypedDict
+    from typing import TypedDict, TypeVar
+
+    T = TypeVar("T")
 
     class Library(TypedDict):
         stem: str
@@ -27,18 +29,15 @@ if TYPE_CHECKING:
         stamps: dict[str, list[int] | None]  # of all that the search saw
 
 
-def _table(groups: dict[str, str]) -> dict[str, str]:
-    """Name to capability. "~" is short for "libnvidia-"."""
-    return {
-        name: capability
-        for capability, names in groups.items()
-        for name in names.replace("~", "libnvidia-").split()
-    }
+def by_name(groups: "dict[T, str]") -> "dict[str, T]":
+    """Each name's group. "~" is short for "libnvidia-"."""
+    rows = ((group, names.replace("~", "libnvidia-").split()) for group, names in groups.items())
+    return {name: group for group, names in rows for name in names}
 
 
 FAMILY = ("libcuda", "libnv", "libvdpau_nvidia", "libglxserver_nvidia")
 # A library of the driver's version that is not listed, being newer than this table, goes to all.
-LIBRARIES = _table(
+LIBRARIES = by_name(
     {
         "utility": "~ml ~cfg ~nscq",
         "compute": "libcuda libcudadebugger ~opencl ~gpucomp ~ptxjitcompiler ~fatbinaryloader "
@@ -51,9 +50,9 @@ LIBRARIES = _table(
         "ngx": "~ngx",
     }
 )
-OWN_VERSIONS = _table({"": "~egl-gbm ~egl-wayland ~egl-wayland2 ~egl-xcb ~egl-xlib ~nvvm70 ~api"})
+OWN_VERSIONS = by_name({"": "~egl-gbm ~egl-wayland ~egl-wayland2 ~egl-xcb ~egl-xlib ~nvvm70 ~api"})
 GRAPHICS_LOADS = ("libnvidia-allocator", "libnvidia-gpucomp")  # by dlopen, so no header tells
-PROGRAMS = _table(
+PROGRAMS = by_name(
     {
         "utility": "nvidia-smi nvidia-debugdump nvidia-persistenced nv-fabricmanager "
         "nvidia-imex nvidia-imex-ctl",

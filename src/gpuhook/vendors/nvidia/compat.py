@@ -83,13 +83,10 @@ def _why_not(plan: Plan, image: "ImageReader", builds: list[str], mode: str) -> 
 
 def _read(image: "ImageReader", path: str, *, mounted: bool = False) -> elf.Library | None:
     try:
-        fd = image.open_regular(path, mounted=mounted)
+        if (fd := image.open_regular(path, mounted=mounted)) is None:
+            return None
     except OSError:
         return None
-    if fd is None:
-        return None
-    try:
+    with files.Descriptor(fd):
         library = elf.read(fd)
-    finally:
-        os.close(fd)
     return library if library and library.flags == elf.RUNS_HERE[0] else None

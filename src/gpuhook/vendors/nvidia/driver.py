@@ -34,11 +34,8 @@ def find(host: Host, version: str) -> "DriverFiles":
     def is_usable(found: "DriverFiles") -> bool:
         return all(files.stamp(path) == stamp for path, stamp in found["stamps"].items())
 
-    def look() -> "DriverFiles":
-        key = [version, roots(host), list(host.settings.library_dirs)]
-        return host.store.cached("driver.json", key, search, is_usable)
-
-    return host.once("driver", look)
+    key = [version, roots(host), list(host.settings.library_dirs)]
+    return host.once("driver", lambda: host.store.cached("driver.json", key, search, is_usable))
 
 
 def core_libraries(found: "DriverFiles") -> list[str]:

@@ -1,13 +1,13 @@
 """Devices beside the GPUs: gdrcopy, GDS, MOFED, NVSwitch, IMEX channels and MIG management."""
 
 import os
-from stat import S_ISCHR
 
+from ...base import files
 from ...host import Host
 from ...model.decision import Decision
 from ...model.errors import Refusal, quoted
 from ...model.plan import Plan
-from ...model.spec import Request, Spec, distinct, is_number, markers, split
+from ...model.spec import Spec, distinct, is_number, markers, split
 from .. import NVIDIA
 from . import driver, procfs
 from .procfs import PROC, Device
@@ -20,22 +20,21 @@ MODULES = {
     "mofed": "ib_uverbs",
     "nvswitch": "nvidia-nvswitch",
 }
+SKIPPED = "feature-skipped"
 IMEX = "nvidia-caps-imex-channels"
 
 
-def add(
-    plan: Plan, request: Request, devices: list[Device], spec: Spec, decision: Decision, host: Host
-) -> None:
+def add(plan: Plan, devices: list[Device], spec: Spec, decision: Decision, host: Host) -> None:
     for feature, module in MODULES.items():
         variable = f"NVIDIA_{feature.upper()}"
         if spec.env.get(variable) != "enabled":
             continue
         allowed = feature in ("gdrcopy", *host.settings.shared_devices) or decision.privileged
         if not devices:
-            plan.note("feature-skipped", f"{variable} is ignored: it needs a granted GPU")
+            plan.note(SKIPPED, f"{variable} is ignored: it needs a granted GPU")
         elif not allowed:
             remedy = f'add "{feature}" to shared_devices'
-            plan.note("feature-skipped", f"{variable} is ignored: it needs privilege; or {remedy}")
+            plan.note(SKIPPED, f"{variable} is ignored: it needs privilege; or {remedy}")
         elif nodes := nodes_of(feature, host):
             plan.nodes |= nodes
             if feature == "gds":
@@ -43,7 +42,7 @@ def add(
         else:  # device plugins set these on every node
             plan.note(f"no-{module}", f"{variable} is skipped: {module} is not loaded")
     _add_imex_channels(plan, spec, decision, host)
-    _add_mig_management(plan, request, devices, spec.env, decision, host)
+    _add_mig_management(plan, devices, spec.env, decision, host)
 
 
 def nodes_of(feature: str, host: Host) -> Nodes:
@@ -68,12 +67,10 @@ def nodes_of(feature: str, host: Host) -> Nodes:
 def _on_disk(host: Host, folder: str, prefixes: tuple[str, ...]) -> Nodes:
     nodes: Nodes = {}
     for root in driver.device_roots(host):
-        for name in host.names(root + folder):
-            if name.startswith(prefixes):
-                info = os.lstat(f"{host.prefix}{root}{folder}/{name}")
-                if S_ISCHR(info.st_mode):
-                    numbers = os.major(info.st_rdev), os.minor(info.st_rdev)
-                    nodes.setdefault(f"{folder}/{name}", numbers)
+        for name in (name for name in host.names(root + folder) if name.startswith(prefixes)):
+            info = files.stat(f"{host.prefix}{root}{folder}/{name}", follow_links=False)
+            if numbers := files.device(info):
+                nodes.setdefault(f"{folder}/{name}", numbers)
     return nodes
 
 
@@ -89,10 +86,9 @@ def _add_imex_channels(plan: Plan, spec: Spec, decision: Decision, host: Host) -
     names = [name[5:] for name, _ in markers(spec, NVIDIA.markers) if name.startswith("imex/")]
     if not names and (value := spec.env.get("NVIDIA_IMEX_CHANNELS")):
         if not decision.trusts_env:
-            plan.note(
-                "feature-skipped", "NVIDIA_IMEX_CHANNELS is ignored: use a marker, imex/<channel>"
+            return plan.note(
+                SKIPPED, "NVIDIA_IMEX_CHANNELS is ignored: use a marker, imex/<channel>"
             )
-            return
         names = split(value)
     # As with NVIDIA's toolkit, `all` is no channel.
     if not names or {"all", "none", "void"} & {name.lower() for name in names}:
@@ -109,33 +105,27 @@ def _add_imex_channels(plan: Plan, spec: Spec, decision: Decision, host: Host) -
 
 
 def _add_mig_management(
-    plan: Plan,
-    request: Request,
-    devices: list[Device],
-    env: dict[str, str],
-    decision: Decision,
-    host: Host,
+    plan: Plan, devices: list[Device], env: dict[str, str], decision: Decision, host: Host
 ) -> None:
     for role in ("config", "monitor"):
         variable = f"NVIDIA_MIG_{role.upper()}_DEVICES"
         if not env.get(variable):
             continue
         if not decision.privileged:
-            plan.note("feature-skipped", f"{variable} is ignored: it needs a privileged container")
+            plan.note(SKIPPED, f"{variable} is ignored: it needs a privileged container")
             continue
         if env[variable].strip().lower() != "all":
             raise Refusal(f"{variable} is {quoted(env[variable])}", "its only value is all")
         whole = [device for device in devices if not device.slice]
         if {device.address for device in devices} - {device.address for device in whole}:
-            raise Refusal(
-                f"{variable} reaches past the MIG devices in {request}", "name whole GPUs"
-            )
+            cause = f"{variable} reaches past the MIG devices that were granted"
+            raise Refusal(cause, "name whole GPUs")
         from . import mig
 
         path = f"capabilities/mig/{role}"
         minor = mig.cap_minor(path, host)
         if minor is None:
-            plan.note("feature-skipped", f"{variable} is skipped: this driver has no MIG")
+            plan.note(SKIPPED, f"{variable} is skipped: this driver has no MIG")
             continue
         # Slices come and go under a manager, so it gets the caps of all that could exist.
         minors = [number for device in whole for number in mig.possible_caps(device, host)]

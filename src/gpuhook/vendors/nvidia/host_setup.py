@@ -5,6 +5,7 @@ Engines and the device plugin name the host's nodes, so those must exist too.
 
 import os
 
+from ...base import files
 from ...host import Host
 from ...model.errors import Refusal
 from ...model.plan import HostNode, Plan
@@ -27,10 +28,8 @@ def want_module(plan: Plan, name: str, host: Host) -> bool:
 
 
 def not_loaded(name: str, cause: str, host: Host) -> Refusal:
-    why = host.tried_modules.get(name)
-    return Refusal(
-        cause + (f" and {why}" if why else ""), f"as root, run: modprobe {name}", "no-driver"
-    )
+    cause += f" and {why}" if (why := host.tried_modules.get(name)) else ""
+    return Refusal(cause, f"as root, run: modprobe {name}", "no-driver")
 
 
 def has_unbound_gpu(host: Host) -> bool:
@@ -88,10 +87,7 @@ def check(plan: Plan, cards: list[Device], host: Host) -> None:
 
 
 def _exists(path: str, numbers: tuple[int, int]) -> bool:
-    try:
-        return os.stat(path).st_rdev == os.makedev(*numbers)
-    except OSError:
-        return False
+    return files.device(files.stat(path)) == numbers
 
 
 def _number(facts: dict[str, str], name: str, default: int) -> int:

@@ -47,9 +47,8 @@ def ask(
 
         folder = host.store.folder if host.store.writable else ""
         question = fastjson.dumps([topic, addresses, libraries, [folder, name, key], LIFE_SECONDS])
-        children.append(
-            child.Child([*python_command("gpuhook.vendors.nvidia.nvml_child"), question.decode()])
-        )
+        command = python_command(f"{__name__}_child")
+        children.append(child.Child([*command, question.decode()]))
         return {"facts": {}, "failure": WORKING, "at": began}
 
     answer = host.store.cached(name, key, launch, is_usable)
@@ -62,7 +61,7 @@ def ask(
             break
         answer = host.store.recall(name, key) or answer
     for started in children:
-        started.leave()
+        started.close()
     return answer["facts"], answer["failure"]
 
 

@@ -20,9 +20,7 @@ BRANDS = (
 
 
 def main() -> None:
-    topic, addresses, libraries, (folder, name, key), life = fastjson.loads(
-        os.fsencode(sys.argv[1])
-    )
+    topic, addresses, libraries, (folder, name, key), life = fastjson.loads(sys.argv[1].encode())
     signal.alarm(life)  # whoever started us does not wait this long
     facts, failure = {}, ""
     try:
@@ -51,9 +49,7 @@ def main() -> None:
 def _cuda_version(library: ctypes.CDLL) -> int:
     """Neither way wakes a GPU. libcuda needs no node either, but a driver can come without it."""
     number = ctypes.c_int()
-    if hasattr(library, "cuDriverGetVersion") and not library.cuDriverGetVersion(
-        ctypes.byref(number)
-    ):
+    if (ask := getattr(library, "cuDriverGetVersion", None)) and not ask(ctypes.byref(number)):
         return number.value
     pynvml.nvmlInitWithFlags(pynvml.NVML_INIT_FLAG_NO_ATTACH)
     return int(pynvml.nvmlSystemGetCudaDriverVersion())

@@ -3,24 +3,12 @@
 import os
 from stat import S_ISDIR, S_ISSOCK
 
+from ...base import files
 from ...host import Host
 from ...model.errors import Refusal
 from ...model.plan import HOME, LIB, Plan
-from .catalog import (
-    ALIASES,
-    ESSENTIAL,
-    GRAPHICS_LOADS,
-    LIBRARIES,
-    MANIFEST_FOLDERS,
-    PLUG_INS,
-    PROGRAMS,
-    SOCKETS,
-)
+from . import catalog
 from .procfs import Device
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .catalog import DriverFiles, Library
 
 MPS_PIPES = "/tmp/nvidia-mps"
 EGL_PROFILE = """{"profiles": [{"name": "_container_", "settings": ["EGLVisibleDGPUDevices", %#x]}],
@@ -35,12 +23,12 @@ EndSection
 """
 
 
-def add(plan: Plan, found: "DriverFiles", wanted: set[str], host: Host) -> set[str]:
+def add(plan: Plan, found: "catalog.DriverFiles", wanted: set[str], host: Host) -> set[str]:
     """All that the administrator allows, whatever is `wanted`. Returns what that is."""
     allowed = _implied(set(host.settings.capabilities))
     _add_libraries(plan, found["libraries"], allowed, _implied(wanted))
     for name, (source, place) in found["programs"].items():
-        if PROGRAMS[name] in allowed:
+        if catalog.PROGRAMS[name] in allowed:
             plan.share(f"bin/{name}", source, [f"/usr/bin/{name}", f"/usr/local/bin/{name}", place])
     if "utility" in allowed:
         if "nvidia-smi" not in found["programs"]:
@@ -60,26 +48,17 @@ def _implied(capabilities: set[str]) -> set[str]:
 
 
 def _add_libraries(
-    plan: Plan, libraries: "list[Library]", allowed: set[str], wanted: set[str]
+    plan: Plan, libraries: "list[catalog.Library]", allowed: set[str], wanted: set[str]
 ) -> None:
-    for capability, stem in ESSENTIAL.items():
-        if capability in wanted and not any(
-            lib["stem"] == stem and lib["wide"] for lib in libraries
-        ):
-            raise Refusal(
-                f"the host has no {stem}.so.{plan.driver_version}, which {capability} needs",
-                "install the driver's compute libraries, or set library_dirs",
-            )
-    chosen = [
-        lib
-        for lib in libraries
-        if (lib["wide"] or "compat32" in wanted)
-        and (
-            lib["stem"] not in LIBRARIES
-            or LIBRARIES[lib["stem"]] in allowed
-            or (lib["stem"] in GRAPHICS_LOADS and "graphics" in allowed)
-        )
-    ]
+    stems = {lib["stem"] for lib in libraries if lib["wide"]}
+    for capability, stem in catalog.ESSENTIAL.items():
+        if capability in wanted and stem not in stems:
+            cause = f"the host has no {stem}.so.{plan.driver_version}, which {capability} needs"
+            raise Refusal(cause, "install the driver's compute libraries, or set library_dirs")
+    barred = {stem for stem, need in catalog.LIBRARIES.items() if need not in allowed}
+    barred -= set(catalog.GRAPHICS_LOADS if "graphics" in allowed else ())
+    runnable = [lib for lib in libraries if lib["wide"] or "compat32" in wanted]
+    chosen = [lib for lib in runnable if lib["stem"] not in barred]
     by_soname = {(lib["soname"], lib["wide"]): lib for lib in libraries}
     taken = {lib["path"] for lib in chosen}
     for lib in chosen:  # grows by what its members need
@@ -95,23 +74,23 @@ def _add_libraries(
         _add_library(plan, lib)
 
 
-def _add_library(plan: Plan, lib: "Library") -> None:
+def _add_library(plan: Plan, lib: "catalog.Library") -> None:
     stem, name, soname = lib["stem"], lib["name"], lib["soname"]
     folder = "lib" if lib["wide"] else "lib32"
     # NVIDIA's toolkit keeps the host's paths, and people have come to name them.
     places = [LIB, lib["folder"]] if lib["wide"] else []
     plan.driver.mounts[f"{folder}/{name}"] = lib["path"]
-    for alias in dict.fromkeys((name, soname, ALIASES.get(stem, name), *lib["aliases"])):
+    for alias in dict.fromkeys((name, soname, catalog.ALIASES.get(stem, name), *lib["aliases"])):
         plan.libraries[f"{folder}/{alias}"] = lib["flags"]
         if alias != name:
             plan.driver.links[f"{folder}/{alias}"] = name
         if places:
             plan.exports[f"{folder}/{alias}"] = [f"{place}/{alias}" for place in places]
-    if places and stem in ESSENTIAL.values():  # for builds that say -L/usr/local/lib
+    if places and stem in catalog.ESSENTIAL.values():  # for builds that say -L/usr/local/lib
         plan.exports[f"lib/{stem}.so"].append(f"/usr/local/lib/{stem}.so")
-    if places and stem in PLUG_INS:
+    if places and stem in catalog.PLUG_INS:
         tops = (place.removesuffix("/vdpau") for place in places)
-        plan.exports[f"lib/{soname}"] += [f"{top}/{PLUG_INS[stem]}" for top in tops]
+        plan.exports[f"lib/{soname}"] += [f"{top}/{catalog.PLUG_INS[stem]}" for top in tops]
 
 
 def prefer(plan: Plan, soname: str, path: str) -> None:
@@ -125,35 +104,28 @@ def prefer(plan: Plan, soname: str, path: str) -> None:
         plan.driver.links[name] = path
 
 
-def _lstat(path: str) -> os.stat_result | None:
-    try:
-        return os.lstat(path)
-    except OSError:
-        return None
-
-
 def _add_sockets(plan: Plan, roots: list[str]) -> None:
-    for name in SOCKETS:
+    for name in catalog.SOCKETS:
         for path in (f"{root}{run}/{name}" for root in roots for run in ("/run", "/var/run")):
-            if (info := _lstat(path)) and S_ISSOCK(info.st_mode):
+            if (info := files.stat(path, follow_links=False)) and S_ISSOCK(info.st_mode):
                 plan.share(f"run/{name}", path, [f"/var/run/{name}", f"/run/{name}"])
                 break
 
 
 def add_mps_pipes(plan: Plan, host: Host) -> None:
     # Any user of the host can make that name, and could make it a link to anywhere.
-    info = _lstat(host.prefix + MPS_PIPES)
+    info = files.stat(host.prefix + MPS_PIPES, follow_links=False)
     if info and S_ISDIR(info.st_mode) and info.st_uid == os.geteuid():
         plan.driver.shared["run/nvidia-mps"] = host.prefix + MPS_PIPES
         plan.exports["run/nvidia-mps"] = [MPS_PIPES]
 
 
 def add_graphics(
-    plan: Plan, found: "DriverFiles", devices: list[Device], env: dict[str, str]
+    plan: Plan, found: "catalog.DriverFiles", devices: list[Device], env: dict[str, str]
 ) -> None:
     named = {path for name, value in env.items() if name[:3] == "VK_" for path in value.split(":")}
     for path, (text, place) in found["manifests"].items():
-        top = MANIFEST_FOLDERS[os.path.dirname(path)]
+        top = catalog.MANIFEST_FOLDERS[os.path.dirname(path)]
         plan.defaults[f"{top}/{path}"] = text
         for other in (f"/usr/share/{path}", place):
             # A variable that names Vulkan's manifest also ends the search that would find two.

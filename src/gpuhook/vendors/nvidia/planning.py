@@ -32,7 +32,7 @@ def add(plan: Plan, request: Request, spec: Spec, decision: Decision, host: Host
     if FEATURE_SIGNS & spec.env.keys() or any("/imex/" in m.destination for m in spec.mounts):
         from . import features
 
-        features.add(plan, request, devices, spec, decision, host)
+        features.add(plan, devices, spec, decision, host)
     plan.read_only_nodes |= {path for path in plan.nodes if path.startswith("/dev/nvidia-caps/")}
     if host.may_load_modules:
         host_setup.check(plan, cards, host)
@@ -130,11 +130,8 @@ def _engine_capabilities(devices: list[Device], spec: Spec, host: Host) -> list[
     if not major or not any(rule.allow and rule.major in (major, None) for rule in spec.rules):
         return []
     readable = Allowed(spec.rules, "r")
-    paths = [
-        path
-        for path, facts in procfs.capabilities(devices, host).items()
-        if (major, int(facts["DeviceFileMinor"])) in readable
-    ]
+    found = procfs.capabilities(devices, host)
+    paths = [path for path in found if (major, int(found[path]["DeviceFileMinor"])) in readable]
     if any(path.startswith("capabilities/mig/") for path in paths):  # slices will come and go
         paths[:0] = [f"capabilities/gpu{device.minor}" for device in devices if not device.slice]
     return paths

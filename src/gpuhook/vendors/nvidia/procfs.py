@@ -45,10 +45,8 @@ class Device(Gpu):
 
     def nodes(self, host: Host) -> dict[str, tuple[int, int]]:
         if self.minor is None:
-            raise Refusal(
-                f"the driver reports nothing usable for GPU {self.index} ({self.address})",
-                "look for NVRM errors in `dmesg`",
-            )
+            cause = f"the driver reports nothing usable for GPU {self.index} ({self.address})"
+            raise Refusal(cause, "look for NVRM errors in `dmesg`")
         nodes = {f"/dev/nvidia{self.minor}": (NVIDIA_MAJOR, self.minor)}
         return nodes | cap_nodes(host, list(self.caps.values()))
 

@@ -43,9 +43,7 @@ def check(plan: Plan, env: dict[str, str], devices: list[Device], host: Host) ->
                     f"write one of {', '.join(KEYS)}, an operator and a value, as in cuda>=12.4",
                 ) from None
             if verdict is None:
-                plan.note(
-                    "requirement-unchecked", f"{name} is not checked: NVML failed ({facts.failure})"
-                )
+                plan.note("unchecked", f"{name} is not checked: NVML failed ({facts.failure})")
                 break
             if not verdict:
                 first, *others = rule.split()

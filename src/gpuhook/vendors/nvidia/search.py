@@ -8,11 +8,7 @@ from ...base.fastjson import Json
 from ...base.linux import RESOLVE_IN_ROOT, openat2
 from ...host import Host
 from ...model.errors import Refusal
-from .catalog import FAMILY, LIBRARIES, MANIFEST_FOLDERS, OWN_VERSIONS, PROGRAMS
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .catalog import DriverFiles, Library
+from . import catalog
 
 MULTIARCH = f"{os.uname().machine}-linux-gnu"
 LIBRARY_TOPS = (
@@ -42,17 +38,12 @@ class Root:
 
     def real(self, path: str) -> str | None:
         try:
-            top = os.open(self.path or "/", os.O_PATH)
-            try:
-                fd = openat2(top, path, os.O_PATH, RESOLVE_IN_ROOT)
-            finally:
-                os.close(top)
+            with files.Owner() as opened:
+                top = opened.own(os.open(self.path or "/", os.O_PATH))
+                fd = opened.own(openat2(top, path, os.O_PATH, RESOLVE_IN_ROOT))
+                return os.readlink(f"/proc/self/fd/{fd}")
         except OSError:
             return None
-        try:
-            return os.readlink(f"/proc/self/fd/{fd}")
-        finally:
-            os.close(fd)
 
     def watch(self, path: str) -> str | None:
         """Stamp `path`; or, where it is missing, the folder in which it would appear."""
@@ -83,7 +74,7 @@ class Root:
         return real if real and os.path.dirname(self.inside(real)) not in self.foreign else None
 
 
-def search(host: Host, roots: list[str], version: str) -> "DriverFiles":
+def search(host: Host, roots: list[str], version: str) -> "catalog.DriverFiles":
     stamps: dict[str, list[int] | None] = {}
     others: dict[str, str] = {}
     for path in roots:
@@ -107,20 +98,14 @@ def search(host: Host, roots: list[str], version: str) -> "DriverFiles":
                 "stamps": stamps,
             }
         others |= dict.fromkeys(homes, path or "/")
+    places = " or ".join(path or "/" for path in roots)
+    cause = f"found no libcuda.so.{version} or libnvidia-ml.so.{version} under {places}"
+    remedy = "install the driver's libraries, or set driver_root or library_dirs"
     if others:
-        listed = ", ".join(f"{other} under {path}" for other, path in others.items())
-        raise Refusal(
-            f"driver/library version mismatch: the loaded module is {version}, "
-            f"but the libraries are {listed}",
-            "reboot or reload the module after a driver upgrade",
-            "driver-files",
-        )
-    raise Refusal(
-        f"found no libcuda.so.{version} or libnvidia-ml.so.{version} under "
-        + " or ".join(path or "/" for path in roots),
-        "install the driver's libraries, or set driver_root or library_dirs",
-        "driver-files",
-    )
+        cause = f"driver/library version mismatch: the loaded module is {version}, but the "
+        cause += "libraries are " + ", ".join(f"{v} under {path}" for v, path in others.items())
+        remedy = "reboot or reload the module after a driver upgrade"
+    raise Refusal(cause, remedy, "driver-files")
 
 
 def _library_folders(root: Root, host: Host) -> list[str]:
@@ -164,8 +149,8 @@ def _prefix(folder: str) -> str:
     return "/".join(parts[: places[-1]]) if places else folder
 
 
-def _libraries(root: Root, listing: dict[str, list[str]], version: str) -> "list[Library]":
-    found: dict[tuple[str, bool], Library] = {}
+def _libraries(root: Root, listing: dict[str, list[str]], version: str) -> "list[catalog.Library]":
+    found: dict[tuple[str, bool], catalog.Library] = {}
     ranked = [
         (rank, folder, name)
         for folder, names in listing.items()
@@ -202,11 +187,11 @@ def _libraries(root: Root, listing: dict[str, list[str]], version: str) -> "list
 def _rank(name: str, version: str) -> int | None:
     """Lower is a surer sign that the file belongs to the loaded driver; None: it does not."""
     stem, so, suffix = name.partition(".so")
-    if suffix == f".{version}" and (stem in LIBRARIES or stem.startswith(FAMILY)):
+    if suffix == f".{version}" and (stem in catalog.LIBRARIES or stem.startswith(catalog.FAMILY)):
         return 0
-    if so and stem in OWN_VERSIONS and suffix.count(".") <= 3:
+    if so and stem in catalog.OWN_VERSIONS and suffix.count(".") <= 3:
         return 1 if suffix.count(".") == 1 else 3  # the SONAME's link picks among several
-    if so and stem in LIBRARIES and suffix.count(".") <= 1:
+    if so and stem in catalog.LIBRARIES and suffix.count(".") <= 1:
         return 2
     return None
 
@@ -215,7 +200,7 @@ def _programs(root: Root, homes: list[str], prefixes: list[str]) -> dict[str, li
     """Each program's file on the host, and its place in the root."""
     found: dict[str, list[str]] = {}
     for folder in (*homes, *(prefix + sub for prefix in prefixes for sub in ("/bin", "/sbin"))):
-        for name in sorted(PROGRAMS.keys() & set(root.names(folder))):
+        for name in sorted(catalog.PROGRAMS.keys() & set(root.names(folder))):
             if path := root.own_file(f"{folder}/{name}"):
                 found.setdefault(name, [path, root.inside(path)])
     return found
@@ -242,7 +227,7 @@ def _data(
     tops = [prefix + sub for prefix in prefixes for sub in ("/etc", "/share", "")]
     tops.sort(key=lambda top: top != "/etc")  # the administrator's first
     manifests: dict[str, list[str]] = {}
-    for top, folder in ((top, folder) for top in tops for folder in MANIFEST_FOLDERS):
+    for top, folder in ((top, folder) for top in tops for folder in catalog.MANIFEST_FOLDERS):
         for name in root.names(f"{top}/{folder}"):
             place = f"{top}/{folder}/{name}"
             if "nvidia" in name and (path := root.own_file(place)) and root.watch(place):
