@@ -1,7 +1,9 @@
 """Imports are what a start costs. These are all that the warm paths may load."""
 
+from pathlib import Path
+
 import pytest
-from support.programs import SHIM, hook_entry, run
+from support.programs import SHIM, gpuhook, hook_entry, log, run
 
 NO_GPU = {"_json"}
 GPU = NO_GPU | {"os", "stat", "posixpath", "genericpath", "_collections_abc"}
@@ -70,3 +72,31 @@ def test_the_shims_pass_through(host):
     )
     assert {name for name in modules if not name.startswith("gpuhook")} <= NO_GPU
     assert "gpuhook.shim" in modules and "gpuhook.oci.bundle" not in modules
+
+
+@pytest.mark.parametrize("trust", ["privileged", "sys-admin"])
+def test_a_container_that_is_granted_nothing_never_loads_pydantic(make, host, trust):
+    host.write("/etc/gpuhook/config.toml", f'trust_env = "{trust}"\nlog_file = "/run/log"')
+    assert "pydantic" not in hook_imports(make(env=["NVIDIA_VISIBLE_DEVICES=all"]))
+    assert "ignored" in Path("/run/log").read_text()
+    assert "pydantic" in hook_imports(make("0"))
+
+
+def test_the_shim_finds_its_runtime_without_pydantic(host):
+    host.write("/etc/gpuhook/config.toml", 'runtime = "echo"')
+    result = run(SHIM, "state", "x", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert result.stdout == "state x\n" and {"tomllib", "pydantic"} & imported(result.stderr) == {
+        "tomllib"
+    }
+
+
+def test_warming_spares_the_first_gpu_container_too(make, host):
+    host.write("/etc/gpuhook/config.toml", "debug = true")
+    gpuhook("config", "warm")
+    assert not {"pydantic", "tomllib"} & hook_imports(make("0"))
+
+
+def test_unchecked_settings_grant_nothing(make, host):
+    host.write("/etc/gpuhook/config.toml", 'trust_env = "always"\ndebug = 3')
+    make(env=["NVIDIA_VISIBLE_DEVICES=0"]).start()
+    assert [entry["event"] for entry in log()] == ["ignored"] and "debug" in log()[0]["reason"]

@@ -1,6 +1,6 @@
-"""Run the tests in this folder inside QEMU guests: systemd, SELinux, sysctls, the RPM, a kubelet.
+"""Run the tests in this folder inside QEMU guests: systemd, SELinux, sysctls, packages, a kubelet.
 
-usage: boot.py [v2|v1|selinux|cluster|driver ...] [-- ARGUMENTS OF PYTEST]
+usage: boot.py [v2|v1|252|selinux|cluster|driver ...] [-- ARGUMENTS OF PYTEST]
 
 GPUHOOK_CRIO=/path/to/crio (with pinns beside it) adds CRI-O to the cluster tests.
 GPUHOOK_GDRCOPY=/folder (with gdrdrv.ko and libgdrapi.so.2) adds GDRCopy to the driver's.
@@ -17,6 +17,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from support.packages import dist
 from support.real_files import CACHE, built
 
 HERE = Path(__file__).resolve().parent
@@ -28,6 +29,7 @@ HARDENED = "sysctl.net.core.bpf_jit_harden=2 sysctl.kernel.kptr_restrict=2"
 GUESTS = {
     "v2": ("6.12", f"selinux=0 {HARDENED}", "test_lasting.py test_engines.py"),
     "cluster": ("6.12", "selinux=0", "test_cluster.py test_package.py"),
+    "252": ("6.1", "selinux=0", "test_lasting.py"),
     "v1": ("6.1", f"selinux=0 {V1} SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1", "test_lasting.py"),
     "selinux": ("6.12", f"security=selinux enforcing=1 {HARDENED}", "test_selinux.py"),
     "driver": ("6.12", "selinux=0", "test_real_module.py"),
@@ -35,55 +37,63 @@ GUESTS = {
 DECOYS = 3
 RUN = """set -e
 stty -F /dev/ttyS1 -onlcr
-rpm --install --nodeps /payload/dist/gpuhook-[0-9]*-1.*.rpm 2>/dev/null
+if command -v rpm >/dev/null; then
+    rpm --install --nodeps /payload/dist/gpuhook-[0-9]*.rpm 2>/dev/null
+else
+    dpkg --install /payload/dist/gpuhook_*.deb >/dev/null
+fi
 if [ -e /sys/fs/selinux/enforce ]; then restorecon -R /usr/lib64 /usr/libexec /etc/gpuhook; fi
-cp -a /usr/lib64/gpuhook/* /opt/lib
+mkdir /opt/lib
+cp -a /usr/lib64/gpuhook/*/lib/python*/site-packages/gpuhook /opt/lib
 modprobe overlay
 echo >/proc/sys/kernel/modprobe # else each open() of a node without a driver runs it
 export PYTHONPATH=/opt/lib:/payload/tests GPUHOOK_BIN=/usr/bin HOME=/root
 cd /payload/tests/guest
 """
-# In the guest's tree, at this machine's speed: the package, a later release to upgrade to,
-# and the SELinux policy with our module in it.
-BUILD_RPMS = """set -e
-mount -t overlay overlay -o lowerdir=root,upperdir=rpm/upper,workdir=rpm/work rpm/root
-mount --rbind /dev rpm/root/dev
-mount -t proc proc rpm/root/proc
-cp /etc/hosts /etc/resolv.conf rpm/root/etc/
-cp -L /etc/ssl/certs/ca-certificates.crt rpm/root/etc/ssl/certs/ || true
-mkdir -p rpm/root/project
-(cd rpm/root/project && rm -rf -- *)
-tar -C "$0" -c --exclude=./.\\* --exclude=./dist --exclude=__pycache__ . |
-    tar -C rpm/root/project -x
-chroot rpm/root sh -ec 'cd project; semodule -n -i packaging/gpuhook.cil & policy=$!
-    scripts/rpm; scripts/rpm --define "gpuhook_release 2"; wait $policy' >rpm/log 2>&1 ||
-    { cat rpm/log; exit 1; }
-cp -r rpm/root/project/dist rpm/root/etc/selinux/default/policy "$1"
+# In the guest's tree, at this machine's speed: the SELinux policy with our module in it.
+BUILD_POLICY = """set -e
+mkdir "$0/upper" "$0/work" "$0/root"
+mount -t overlay overlay -o "lowerdir=$1/root,upperdir=$0/upper,workdir=$0/work" "$0/root"
+cp "$2" "$0/root/gpuhook.cil"
+chroot "$0/root" semodule -n -i /gpuhook.cil
+cp -r "$0/root/etc/selinux/default/policy" "$0"
 """
 
 
-def image():
-    def build(folder):
-        for name in ("upper", "work", "root"):
-            (folder / "rpm" / name).mkdir(parents=True)
-        subprocess.run(["unshare", "--mount", HERE / "build-image", folder], check=True)
+def in_private_mounts(*command):
+    subprocess.run(["unshare", "--mount", *command], check=True)
 
-    return built("guest", [HERE / "build-image"], build)
+
+def image():
+    recipe = HERE / "build-image"
+    return built("guest", [recipe], lambda folder: in_private_mounts(recipe, folder))
+
+
+def older_image():
+    recipe = HERE / "build-older-image"
+    recipes = [HERE / "build-image", recipe]
+    return built("older-guest", recipes, lambda folder: in_private_mounts(recipe, folder, image()))
 
 
 def driver_image():
     recipe = HERE / "build-driver-image"
+    recipes = [HERE / "build-image", recipe, HERE / "decoy/decoy.c"]
+    return built("driver-guest", recipes, lambda folder: in_private_mounts(recipe, folder, image()))
+
+
+def policy():
+    module = PROJECT / "packaging/gpuhook.cil"
+    recipes = [HERE / "build-image", module]
     return built(
-        "driver-guest",
-        [HERE / "build-image", recipe, HERE / "decoy/decoy.c"],
-        lambda folder: subprocess.run(["unshare", "--mount", recipe, folder, image()], check=True),
+        "policy",
+        recipes,
+        lambda to: in_private_mounts("sh", "-c", BUILD_POLICY, to, image(), module),
     )
 
 
-def gather_payload(folder, payload):
-    subprocess.run(
-        ["unshare", "--mount", "sh", "-c", BUILD_RPMS, PROJECT, payload], cwd=folder, check=True
-    )
+def gather_payload(payload):
+    shutil.copytree(dist(), payload / "dist", ignore=shutil.ignore_patterns("*.tar*"))
+    shutil.copytree(policy() / "policy", payload / "policy")
     for name in ("tests", "benchmarks"):
         shutil.copytree(
             PROJECT / name, payload / name, ignore=shutil.ignore_patterns("__pycache__")
@@ -106,6 +116,7 @@ def gather_payload(folder, payload):
 def boot(name, folder, disk, cores):
     """Relay what the guest prints, and return its script's exit status."""
     kernel, arguments, _ = GUESTS[name]
+    folder = older_image() if name == "252" else folder
     vmlinuz = max((folder / "root/boot").glob(f"vmlinuz-{kernel}.*"))
     console = CACHE / f"console-{name}.log"
     common = "root=/dev/vda rw console=ttyS0 quiet mitigations=off"
@@ -149,7 +160,7 @@ def run_scripts(scripts, extras=()):
     with tempfile.TemporaryDirectory(dir=CACHE) as work:
         payload = Path(work, "payload")
         payload.mkdir()
-        gather_payload(folder, payload)
+        gather_payload(payload)
         for extra in extras:
             shutil.copytree(extra, payload / "extra", symlinks=True)
         for name, script in scripts.items():

@@ -82,7 +82,7 @@ def runtime(request):
         not shutil.which(path)
         or subprocess.run([path, "--version"], capture_output=True).returncode
     ):
-        pytest.skip(f"Debian testing's {name} does not run on Debian 13")
+        pytest.skip(f"Debian testing's {name} does not run in this guest")
     return [path, *["--systemd-cgroup"] * (driver == "systemd")]
 
 

@@ -1,8 +1,7 @@
-"""The RPM: what it ships, and that containers start at every moment of its life."""
+"""The RPM: what it ships, and its units under systemd."""
 
 import json
-import os
-import subprocess
+import shutil
 from pathlib import Path
 
 from support.programs import gpuhook, run, wait_for
@@ -55,33 +54,19 @@ def test_watch_wakes_for_a_kernel_event(host):
     run("systemctl", "stop", "slow-watch")
 
 
-def test_containers_start_throughout_upgrade_removal_and_install(make):
-    Path("/etc/gpuhook/config.toml").write_text("debug = false\n")
-    gpuhook("setup", "docker")
-    shim = json.loads(Path("/etc/docker/daemon.json").read_text())["runtimes"]["gpuhook"]["path"]
+def test_the_settings_are_validated_at_boot_and_after_each_edit(settings):
+    def snapshot():
+        path = Path("/run/gpuhook/settings.json")
+        return json.loads(path.read_text())["value"] if path.exists() else {}
 
-    def start_containers_during(command, *markers):
-        count = 0
-        with subprocess.Popen(command, shell=True, stderr=subprocess.PIPE, text=True) as rpm:
-            while rpm.poll() is None:
-                container = make(*markers, stage=None, runtime=[shim])
-                try:  # as an engine with hooks.d does
-                    container.config["hooks"] = {
-                        "createRuntime": [json.loads(HOOKS_FILE.read_text())["hook"]]
-                    }
-                except FileNotFoundError:
-                    pass
-                with container.cleanup:
-                    assert container.start().minors() == [2] * len(markers)
-                count += 1
-            assert rpm.returncode == 0 and count > 1
-            return rpm.stderr.read()
-
-    start_containers_during("rpm --upgrade --nodeps /payload/dist/gpuhook-[0-9]*-2.*.rpm", "0")
-    assert len(os.listdir("/usr/lib64/gpuhook")) == 1
-    assert Path("/etc/gpuhook/config.toml").read_text() == "debug = false\n"
-    warnings = start_containers_during("rpm --erase --nodeps gpuhook")
-    assert "/etc/docker/daemon.json still names gpuhook" in warnings
-    assert not os.path.exists("/usr/lib64/gpuhook") and not HOOKS_FILE.exists()
-    start_containers_during("rpm --install --nodeps /payload/dist/gpuhook-[0-9]*-1.*.rpm")
-    assert make("0", stage=None, runtime=[shim]).start().minors() == [2]
+    wanted = run("systemctl", "show", "-P", "Wants", "multi-user.target").stdout.split()
+    assert {"gpuhook-warm.service", "gpuhook-warm.path"} <= set(wanted)
+    assert "crio.service" in run("systemctl", "show", "-P", "Before", "gpuhook-warm").stdout
+    settings.write_text("debug = true")
+    wait_for(lambda: snapshot() == {"debug": True})
+    wait_for(
+        lambda: run("systemctl", "is-active", "gpuhook-warm", check=False).stdout == "inactive\n"
+    )
+    shutil.rmtree("/run/gpuhook")  # as at a boot
+    run("systemctl", "start", "multi-user.target")
+    wait_for(lambda: snapshot() == {"debug": True})

@@ -13,7 +13,16 @@ from pathlib import Path
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser() / "gpuhook"
 RECIPE = Path(__file__).with_name("build-real-files")
-PARTS = ("debian-12", "debian-13", "image", "engines", "compat-575", "compat-590", "compat-595")
+PARTS = (
+    "debian-11",
+    "debian-12",
+    "debian-13",
+    "image",
+    "engines",
+    "compat-575",
+    "compat-590",
+    "compat-595",
+)
 
 
 def built(name, recipes, build):
@@ -25,7 +34,7 @@ def built(name, recipes, build):
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (folder / "complete").exists():
             print(f"Building {name}", file=sys.stderr, flush=True)
-            for stale in CACHE.glob(f"{name}-*"):
+            for stale in CACHE.glob(f"{name}-{'?' * len(digest)}"):
                 shutil.rmtree(stale)
             folder.mkdir()
             build(folder)

@@ -14,7 +14,7 @@ from ..vendors import NVIDIA, VENDORS
 def copy_program(program: str | Path, rootfs: Path, place: str) -> None:
     """Copy one of the host's programs into an image, with the libraries that it loads."""
     listing = subprocess.run(["ldd", program], capture_output=True, text=True, check=False).stdout
-    libraries = {path: path for path in re.findall(r"(/\S+) \(0x", listing)}
+    libraries = {path: path for path in re.findall(r"(/.+) \(0x", listing)}
     for source, target in ({str(program): place} | libraries).items():
         copy = rootfs / target.lstrip("/")
         copy.parent.mkdir(parents=True, exist_ok=True)

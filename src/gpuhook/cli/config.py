@@ -6,10 +6,10 @@ import click
 from ..admin import reports
 from ..host import settings
 from ..host.settings import reader
-from ..host.settings.defaults import Settings
-from ..model.errors import printable
+from ..host.settings.defaults import KEYS, Settings
+from ..model.errors import Refusal, printable
 from ..vendors.nvidia import toolkit
-from .common import json_option, print_json, say, table
+from .common import json_option, print_json, real_host, say, table
 
 SCHEMAS = ("settings", *reports.BY_COMMAND)
 
@@ -34,8 +34,7 @@ def command(context: click.Context, as_json: bool) -> None:
 @json_option
 def show(as_json: bool) -> None:
     """Show the settings in force, and where each came from."""
-    defaults = {k: v for k, v in vars(Settings).items() if k[0] != "_" and k != "error"}
-    found = {key: (value, "default") for key, value in defaults.items()}
+    found = {key: (getattr(Settings, key), "default") for key in KEYS}
     found |= reader.merge(settings.paths())
     if as_json:
         print_json(reports.Config({key: reports.Setting(*row) for key, row in found.items()}))
@@ -59,6 +58,13 @@ def check(files: tuple[str, ...]) -> None:
         say(f"{path}: valid")
     if not paths:
         say("There are no settings files; the defaults apply.")
+
+
+@command.command(hidden=True)
+def warm() -> None:
+    """Run by the package at boot and after an edit: validate the settings, and keep the result."""
+    if error := real_host().settings.error:
+        raise Refusal("no GPU is granted while the settings are broken", error)
 
 
 @command.command()

@@ -1,8 +1,8 @@
 import itertools
 import select
+import socket
 import time
 from functools import partial
-from typing import TYPE_CHECKING
 
 import click
 
@@ -12,11 +12,9 @@ from ..base.linux import forked
 from ..model.errors import Refusal, explain
 from .common import need_root, real_host
 
-if TYPE_CHECKING:
-    from pyroute2.netlink.uevent import UeventSocket
-
 SECONDS, FILE = click.FloatRange(0.1), click.Path(dir_okay=False)
-SUBSYSTEMS = ("module", "drivers", "pci", "drm", "kfd")
+KOBJECT_UEVENT, KERNELS_EVENTS = 15, 1
+SUBSYSTEMS = {b"SUBSYSTEM=" + name for name in (b"module", b"drivers", b"pci", b"drm", b"kfd")}
 SETTLE_SECONDS = 0.5  # a driver announces itself in a burst of events
 METRICS = {
     "containers": ("gauge", "Running containers with a grant."),
@@ -43,11 +41,10 @@ def command(interval: float, metrics: str | None, cdi: bool, once: bool) -> None
       gpuhook watch --metrics /var/lib/node_exporter/textfile/gpuhook.prom
     """
     need_root("repair grants")
-    from pyroute2.netlink.uevent import UeventSocket
 
     repairs = 0
-    with UeventSocket() as events:
-        events.bind()
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, KOBJECT_UEVENT) as events:
+        events.bind((0, KERNELS_EVENTS))
         for tick in itertools.count():
             log = logs.logger(host := real_host(), "watch", echo=True).bind(round=tick)
             check = partial(reconcile.check, host, log, create_cdi=cdi, first=tick == 0)
@@ -64,11 +61,11 @@ def command(interval: float, metrics: str | None, cdi: bool, once: bool) -> None
             _wait(events, time.monotonic() + interval)
 
 
-def _wait(events: "UeventSocket", until: float) -> None:
+def _wait(events: socket.socket, until: float) -> None:
     while (left := until - time.monotonic()) > 0 and select.select([events], [], [], left)[0]:
         try:
-            relevant = any(event.get("SUBSYSTEM") in SUBSYSTEMS for event in events.get())
-        except (OSError, ValueError):  # events were dropped, or one is not text
+            relevant = not SUBSYSTEMS.isdisjoint(events.recv(1 << 16).split(b"\0"))
+        except OSError:  # events were dropped
             relevant = True
         if relevant:
             until = min(until, time.monotonic() + SETTLE_SECONDS)

@@ -17,6 +17,9 @@ OLDEST_KERNEL = (5, 14)
 
 def admit(spec: Spec, host: Host) -> Decision:
     decision = policy.decide(spec, request.read(spec), host)
+    if decision.granted and not host.settings.is_checked:
+        host.read_settings(checked=True)
+        decision = policy.decide(spec, request.read(spec), host)
     if decision.granted:
         try:
             _plan(decision, spec, host)

@@ -19,29 +19,32 @@ LAST_SECONDS = 2  # what is left for the rest, once a deadline has passed
 
 class Host:
     def __init__(
-        self, store: Store, *, rootless: bool = False, prefix: str = "", fault: str = ""
+        self, store: Store, *, rootless: bool = False, prefix: str = "", checked: bool = True
     ) -> None:
-        """With a `fault`, the settings are not read, and count as broken for that reason."""
         self.store = store
         self.rootless = rootless  # the engine is in a user namespace, or runs as a user
         self.prefix = prefix  # where a simulated host lies; empty for the real one
-        self.settings = settings.broken(store, fault) if fault else settings.load(store, prefix)
-        self.may_load_modules = self.settings.load_modules and not rootless
         self.tried_modules: dict[str, str] = {}  # and why each failed, if it did
         self._memo: dict[str, Any] = {}
+        self.read_settings(checked=checked)
 
     @classmethod
     def current(cls, *, in_containers_user_namespace: bool = False) -> "Host":
-        """The host as the engine that called us may use it. Its settings never stop a start."""
+        """The host as the engine that called us may use it."""
         user = _rootless_user()
         store = Store(FOLDER if user is None else f"/run/user/{user}/gpuhook")
         rootless = user is not None and not in_containers_user_namespace
+        return cls(store, rootless=rootless, checked=False)
+
+    def read_settings(self, *, checked: bool) -> None:
+        """It never stops a start: after any fault they count as broken."""
         try:
-            return cls(store, rootless=rootless)
+            self.settings = settings.load(self.store, self.prefix, checked=checked)
         except (Exception, deadline.Timeout) as error:
             if isinstance(error, deadline.Timeout):
                 deadline.arm(LAST_SECONDS)
-            return cls(store, rootless=rootless, fault=f"reading them failed: {explain(error)}")
+            self.settings = settings.broken(self.store, f"reading them failed: {explain(error)}")
+        self.may_load_modules = self.settings.load_modules and not self.rootless
 
     def text(self, path: str) -> str:
         return files.text(self.prefix + path)

@@ -17,11 +17,21 @@ def paths(prefix: str = "") -> list[str]:
     return [prefix + MAIN_FILE] + [f"{prefix}{DROP_INS}/{name}" for name in names]
 
 
-def load(store: Store, prefix: str = "") -> Settings:
+def load(store: Store, prefix: str = "", *, checked: bool = True) -> Settings:
+    """A full check takes pydantic and 16 MiB, and a hook may be charged to its pod's memory."""
+
+    def read() -> Json:
+        from . import reader
+
+        return reader.snapshot(paths(prefix), _earlier(store), checked=checked)
+
+    def is_usable(values: Json) -> bool:
+        return not checked or values.get("is_checked", True)
+
     settings = Settings()
-    key: Json = [[path, files.stamp(path)] for path in paths(prefix)]
-    if len(key) > 1 or files.stat(key[0][0], follow_links=False):
-        vars(settings).update(store.cached(SNAPSHOT, key, lambda: _snapshot(store, prefix)))
+    key = [[path, files.stamp(path)] for path in paths(prefix)]
+    if len(key) > 1 or files.stat(prefix + MAIN_FILE, follow_links=False):
+        vars(settings).update(store.cached(SNAPSHOT, key, read, is_usable))
     return settings
 
 
@@ -37,9 +47,3 @@ def broken(store: Store, fault: str) -> Settings:
 def _earlier(store: Store) -> Json:
     previous = store.get(SNAPSHOT)
     return (previous.get("value") if isinstance(previous, dict) else None) or {}
-
-
-def _snapshot(store: Store, prefix: str) -> Json:
-    from . import reader
-
-    return reader.snapshot(paths(prefix), _earlier(store))

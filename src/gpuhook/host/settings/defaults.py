@@ -1,4 +1,4 @@
-"""Each setting's default."""
+"""Each setting's default, and the checks that need no library."""
 
 CAPABILITIES = ("compute", "utility", "graphics", "video", "display", "ngx", "compat32")
 
@@ -19,4 +19,16 @@ class Settings:
     log_file = "/var/log/gpuhook.log"
     debug = False
 
+    is_checked = True  # or else only `runtime`, `log_file` and `trust_env` have been read
     error = ""  # why the files are not in force; no GPU is granted until it is mended
+
+
+KEYS = [key for key in vars(Settings) if key[0] != "_" and key not in ("is_checked", "error")]
+
+
+def is_path(text: str) -> bool:
+    return text.startswith("/") and text.isprintable()
+
+
+def is_program(text: str) -> bool:
+    return is_path(text) or (text.isprintable() and "/" not in text)

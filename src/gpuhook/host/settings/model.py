@@ -6,17 +6,17 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, ConfigDict, Field, ValidationError, create_model
 
 from ...model.errors import Refusal, quoted
-from .defaults import Settings
+from .defaults import Settings, is_path, is_program
 
 
 def _absolute(path: str) -> str:
-    if not path.startswith("/") or not path.isprintable():
+    if not is_path(path):
         raise ValueError("should be an absolute path")
     return path
 
 
 def _program(name: str) -> str:
-    if not name.isprintable() or ("/" in name and not name.startswith("/")):
+    if not is_program(name):
         raise ValueError("should be a program's name or its absolute path")
     return name
 

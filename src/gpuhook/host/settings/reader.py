@@ -3,10 +3,18 @@
 import errno
 import os
 import tomllib
+from collections.abc import Callable
 from typing import Any
 
 from ...model.errors import Refusal
+from .defaults import KEYS, is_path, is_program
 
+# No GPU is granted on this reading of `trust_env`: see `admit`.
+PLAIN: dict[str, Callable[[str], bool]] = {
+    "runtime": is_program,
+    "log_file": is_path,
+    "trust_env": bool,
+}
 MAX_BYTES = 1 << 20
 PASSING_FAULTS = (errno.EIO, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ESTALE, errno.EINTR)
 
@@ -44,21 +52,30 @@ def merge(paths: list[str]) -> dict[str, tuple[Any, str]]:
     return {key: (value, path) for path in present for key, value in check(path).items()}
 
 
-def snapshot(paths: list[str], earlier: dict[str, Any]) -> dict[str, Any]:
+def snapshot(paths: list[str], earlier: dict[str, Any], *, checked: bool) -> dict[str, Any]:
+    """Unless `checked`, only what a container that is granted nothing needs."""
+    plain, is_sound = _plain_values(paths)
+    # A mistake elsewhere must not hand running containers over to another runtime.
+    fallback = {"runtime": plain.get("runtime") or earlier.get("runtime", "")}
+    if not checked:
+        return (plain if is_sound else fallback) | {"is_checked": False}
     try:
         return {key: value for key, (value, _) in merge(paths).items()}
     except Refusal as error:
-        return {"error": str(error), "runtime": _runtime(paths) or earlier.get("runtime", "")}
+        return {"error": str(error)} | fallback
 
 
-def _runtime(paths: list[str]) -> str:
-    """A mistake elsewhere must not hand running containers over to another runtime."""
-    for path in reversed(paths):
+def _plain_values(paths: list[str]) -> tuple[dict[str, str], bool]:
+    """Those that are valid, and whether nothing is plainly wrong with the files."""
+    values, is_sound = {}, True
+    for path in filter(os.path.lexists, paths):
         try:
-            if "runtime" in (table := parse(path)):
-                from . import model
-
-                return str(model.validate(path, {"runtime": table["runtime"]})["runtime"])
+            table = parse(path)
         except Refusal:
-            continue
-    return ""
+            table = {"": None}
+        for key, value in table.items():
+            if key in PLAIN and isinstance(value, str) and PLAIN[key](value):
+                values[key] = value
+            elif key in PLAIN or key not in KEYS:
+                is_sound = False
+    return values, is_sound

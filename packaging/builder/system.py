@@ -1,0 +1,44 @@
+"""The tree at the system's own paths, for the RPM and the deb alike.
+
+usage: system.py TREE ROOT VERSION-RELEASE
+"""
+
+import sys
+from pathlib import Path
+
+from common import PROGRAMS, PROJECT, copy, launcher, link, write
+
+SINGLE_TENANT_SETTINGS = "etc/gpuhook/conf.d/50-single-tenant.toml"
+UNITS = "usr/lib/systemd/system"
+
+
+def install(tree, root, build):
+    # A folder for each build, so that an upgrade never mixes two versions' modules. Files are put
+    # in place in order of name: this folder, the launchers in libexec, and the hooks.d file in
+    # share. So nothing is called before it is whole.
+    private = f"usr/lib64/gpuhook/{build}"
+    copy(tree / "python", root / private)
+    for program in PROGRAMS:
+        text = launcher(program, f"#!/{private}/bin/python3 -IS")
+        write(root / "usr/libexec/gpuhook" / program, text, 0o755)
+        link(root / "usr/bin" / program, f"../libexec/gpuhook/{program}")
+    for name in ("man", "bash-completion", "zsh", "fish", "gpuhook", "doc"):
+        copy(tree / "share" / name, root / "usr/share" / name)
+    copy(tree / "share/licenses", root / "usr/share/licenses/gpuhook")
+    copy(PROJECT / "hooks.d", root / "usr/share/containers/oci/hooks.d")
+    copy(tree / "share/settings/config.toml", root / "etc/gpuhook/config.toml")
+    (root / "etc/gpuhook/conf.d").mkdir(exist_ok=True)
+    copy(tree / "share/units", root / UNITS)
+    for unit in ("gpuhook-warm.service", "gpuhook-warm.path"):
+        link(root / UNITS / "multi-user.target.wants" / unit, f"../{unit}")
+
+
+def install_single_tenant(tree, root):
+    copy(tree / "share/settings/single-tenant.toml", root / SINGLE_TENANT_SETTINGS)
+    link(root / "usr/bin/nvidia-container-runtime-hook", "gpuhook-hook")
+
+
+if __name__ == "__main__":
+    tree, root = map(Path, sys.argv[1:3])
+    install(tree, root, sys.argv[3])
+    install_single_tenant(tree, root)

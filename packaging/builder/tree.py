@@ -1,0 +1,120 @@
+"""The one tree that every package wraps. It runs from wherever it lies."""
+
+import compileall
+import gzip
+import marshal
+import os
+import py_compile
+import shutil
+import sys
+
+import binaries
+import components
+from common import PACKAGING, PROGRAMS, PROJECT, PYTHON, VERSION, copy, launcher, run, write
+
+UNUSED = """__phello__ _pyrepl config-* curses dbm ensurepip idlelib pydoc* site-packages sqlite3
+test tkinter turtle* unittest venv wsgiref xml* doctest.py pdb.py _pydecimal.py *.orig
+_sysconfigdata_*_conda* _*_support.py antigravity.py ctypes/macholib this.py"""
+UNUSED_EXTENSIONS = """_bz2 _codecs_ _ctypes_test _curses _elementtree _hashlib _interp _lsprof
+_lzma _multibytecodec _sqlite3 _ssl _test _tkinter _uuid _xx pyexpat readline xx"""
+NOT_AT_A_START = ("cli", "sim", "admin/checks", "admin/engines", "admin/verify")
+# To the shell this is a script that finds our interpreter. To that, it is a string.
+RELOCATING = """#!/bin/sh
+''':'
+self=$0
+if [ -L "$self" ] || [ "$self" = "${self##*/}" ]; then self=$(readlink -f -- "$self"); fi
+exec "${self%/*}/../python/bin/python3" -IS -- "$0" "$@"
+'''"""
+
+
+def make(build):
+    top, library = build.tree, build.tree / "python/lib" / PYTHON
+    runtime = list(components.conda("python", build))
+    wheels = list(components.wheels("", build.arch, build.work))
+    _add_python(runtime, top / "python")
+    _add_modules(wheels, library)
+    _add_libraries(runtime, top / "python")
+    binaries.strip(top, build.arch)
+    binaries.check(top)
+    _compile(library)
+    for program in PROGRAMS:
+        write(top / "bin" / program, launcher(program, RELOCATING), 0o755)
+    _add_shared(build, top / "share")
+    write(top / "share/licenses/COMPONENTS", f"gpuhook\t{VERSION}\tMIT\t\n")
+    copy(PROJECT / "LICENSE", top / "share/licenses/LICENSE")
+    components.credit(runtime + wheels, top / "share/licenses")
+
+
+def _add_python(runtime, target):
+    (source,) = [part.folder for part in runtime if part.name == "python"]
+    copy(source / "bin" / PYTHON, target / "bin/python3")
+    unused = [f"lib-dynload/{name}*" for name in UNUSED_EXTENSIONS.split()] + UNUSED.split()
+    gone = {path for pattern in unused for path in (source / "lib" / PYTHON).glob(pattern)}
+
+    def ignore(folder, names):
+        return [n for n in names if n == "__pycache__" or source / folder / n in gone]
+
+    shutil.copytree(source / "lib" / PYTHON, target / "lib" / PYTHON, ignore=ignore)
+
+
+def _add_modules(wheels, library):
+    site = library / "site-packages"
+    for wheel in wheels:
+        ignore = shutil.ignore_patterns(
+            "*.pyi", "_pydantic_core", "RECORD", "example.py", "licenses", "LICEN*"
+        )
+        shutil.copytree(wheel.folder, site, dirs_exist_ok=True, ignore=ignore)
+    shutil.copytree(
+        PROJECT / "src/gpuhook", site / "gpuhook", ignore=shutil.ignore_patterns("__pyc*")
+    )
+    copy(PACKAGING / "gpuhook_packed.py", library / "gpuhook_packed.py")
+    for path in filter(os.path.isfile, library.rglob("*")):
+        path.chmod(0o644)
+        if path.suffix == ".py" and (text := path.read_bytes()).startswith(b"#!"):
+            path.write_bytes(b"\n" + text.partition(b"\n")[2])  # no script, and no host's Python
+
+
+def _add_libraries(runtime, target):
+    """As files under their SONAMEs. The interpreter's RPATH leads there."""
+    for name in {name for path in binaries.below(target) for name in binaries.needed(path)}:
+        for part in runtime:
+            if (part.folder / "lib" / name).exists():
+                write(target / "lib" / name, (part.folder / "lib" / name).read_bytes())
+
+
+def _compile(library):
+    # Unchecked: a package manager or `cp` changes the times, and nothing may be written later.
+    mode = py_compile.PycInvalidationMode.UNCHECKED_HASH
+    options = {"quiet": 1, "workers": 0, "stripdir": library, "invalidation_mode": mode}
+    if not compileall.compile_dir(library, **options):
+        sys.exit("the modules do not compile")
+    site, modules = library / "site-packages", {}
+    for path in sorted((site / "gpuhook").rglob("*.py")):
+        name = str(path.relative_to(site))
+        if not name.removeprefix("gpuhook/").startswith(NOT_AT_A_START):
+            code = marshal.dumps(compile(path.read_bytes(), name, "exec", optimize=2))
+            module = name.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+            modules[module] = (name, code)
+    write(site / "gpuhook/start.marshal", marshal.dumps(modules))
+
+
+def _add_shared(build, share):
+    tools = components.wheels("package", os.uname().machine, build.work)
+    ours = components.wheels("", os.uname().machine, build.work)
+    path = os.pathsep.join(map(str, [PROJECT / "src", *(part.folder for part in (*tools, *ours))]))
+    made = build.work / "generated"
+    run(sys.executable, "-sSB", PACKAGING / "generate.py", made, env={"PYTHONPATH": path})
+    for page in made.glob("*.1"):
+        write(share / f"man/man1/{page.name}.gz", gzip.compress(page.read_bytes(), mtime=0))
+    for source, place in {
+        made / "bash": "bash-completion/completions/gpuhook",
+        made / "zsh": "zsh/site-functions/_gpuhook",
+        made / "fish": "fish/vendor_completions.d/gpuhook.fish",
+        PACKAGING / "gpuhook.cil": "gpuhook/gpuhook.cil",
+        PACKAGING / "units": "units",
+        PROJECT / "config": "settings",
+        PROJECT / "README.md": "doc/gpuhook/README.md",
+        PROJECT / "CHANGELOG.md": "doc/gpuhook/CHANGELOG.md",
+        PROJECT / "docs": "doc/gpuhook/docs",
+    }.items():
+        copy(source, share / place)

@@ -1,0 +1,68 @@
+"""The tarball from wherever it lies, and the image in real engines."""
+
+import json
+import shutil
+
+import pytest
+from support.packages import dist, need, one
+from support.programs import log, run
+
+from gpuhook import __version__
+
+IMAGE = f"localhost/gpuhook:{__version__}"
+
+
+@pytest.fixture
+def folder(scratch):
+    (folder := scratch / "an odd 'place'").mkdir()
+    yield folder
+    shutil.rmtree(folder)
+
+
+def test_the_tarball_serves_containers_from_anywhere(folder, make, host, nvml):
+    run("tar", "-C", folder, "--strip-components=1", "-xf", one(dist(), "*.tar.gz"))
+    (folder / "linked").symlink_to("bin/gpuhook")
+    before = sorted(folder.rglob("*"))
+    hostile = {"PYTHONPATH": "/nowhere", "PYTHONHOME": "/nowhere", "PATH": "/usr/sbin:/usr/bin"}
+    entry = json.loads(run(folder / "linked", "hook-config", env=hostile).stdout)["hook"]
+    host.write("/etc/gpuhook/config.toml", "debug = true")
+    nvml.add_mig(1, 0, 1, "MIG-a")
+    by_hook, by_shim = (
+        make("0", "MIG-a"),
+        make("2", stage=None, runtime=[folder / "bin/gpuhook-runc"]),
+    )
+    by_hook.config["hooks"] = {"createRuntime": [entry]}
+    assert by_hook.start().minors() == [2, 3] and by_shim.start().minors() == [0]
+    for words in ("status", "cdi generate", "watch --once", "setup crio --dry-run", "config"):
+        run("bin/gpuhook", *words.split(), cwd=folder)
+    for words in ("doctor", "verify"):
+        assert json.loads(run(folder / "linked", words, "--json", check=False).stdout)
+    assert "loads" in run(folder / "bin/gpuhook", "demo").stdout
+    assert sorted(folder.rglob("*")) == before
+
+
+def test_the_hook_serves_a_container_on_glibc_2_28(folder, make):
+    run("tar", "-C", folder, "-xf", one(dist(), "*.oci.tar"))
+    (layer,) = json.loads((folder / "manifest.json").read_text())[0]["Layers"]
+    run("tar", "-C", folder, "-xf", folder / layer)
+    loader = [one(folder, "lib*/ld-linux*"), "--inhibit-cache", "--library-path", folder / "lib64"]
+    python = [str(word) for word in (*loader, folder / "opt/gpuhook/python/bin/python3", "-IS")]
+    assert (
+        "2.28" in run(*python, "-c", "import os; print(os.confstr('CS_GNU_LIBC_VERSION'))").stdout
+    )
+    container = make("0")
+    arguments = [*python, f"{folder}/usr/bin/gpuhook-hook", "createRuntime"]
+    container.config["hooks"]["createRuntime"][0] |= {"path": python[0], "args": arguments}
+    assert container.start().minors() == [2] and log()[-1]["event"] == "granted"
+
+
+@pytest.mark.parametrize("runtime", ["runc-v1"], indirect=True)
+def test_podman_loads_and_runs_the_image(host, runtime):
+    need("podman")
+    podman = ["podman", "--root=/run/p/root", "--runroot=/run/p/run", "--tmpdir=/run/p/tmp"]
+    podman += ["--storage-driver=vfs", "--cgroup-manager=cgroupfs", "--runtime=runc"]
+    assert IMAGE in run(*podman, "load", "--input", one(dist(), "*.oci.tar")).stdout
+    limits = ["--ulimit=nofile=1024:1024", "--ulimit=nproc=1024:1024", "--cgroup-parent=/"]
+    start = [*podman, "run", "--rm", "--network=none", *limits, IMAGE]
+    assert len(json.loads(run(*start, "list", "--simulate", "--json").stdout)["gpus"]) == 8
+    assert "trust_env" in run(*start, "config", "schema").stdout

@@ -1,0 +1,137 @@
+"""apt and dnf, on Debian 11 without Python. Containers start at every moment."""
+
+import json
+import os
+import shutil
+
+import pytest
+from support import packages, real_files
+from support.images import put
+from support.packages import HOOKS_FILE, dist, need, one
+from support.programs import log, run
+
+from gpuhook import __version__
+
+SETTINGS = "debug = false\n"
+SHIM = "/etc/gpuhook/links/gpuhook-runc"
+# What rpm's database would hold on a real node. Here dpkg has installed those.
+BASE = """Name: base
+Version: 1
+Release: 1
+Summary: base
+License: MIT
+BuildArch: noarch
+Provides: glibc = 2.31, /bin/sh
+%description
+%files
+"""
+
+
+class Apt:
+    def __init__(self, node):
+        self.node = node
+        for release, folder in releases().items():
+            os.mkdir(node.path(f"/srv/{release}"))
+            for path in folder.glob("*.deb"):
+                shutil.copy(path, node.path(f"/srv/{release}/{path.name.partition('_')[0]}.deb"))
+
+    def install(self, name, release):
+        return [self.node.enter, "apt-get", "install", "--yes", f"/srv/{release}/{name}.deb"]
+
+    def remove(self, name):
+        return [self.node.enter, "apt-get", "remove", "--yes", name]
+
+
+class Dnf:
+    def __init__(self, node, *others):
+        need("dnf", "createrepo_c")
+        repository = node.path("/srv/repository")
+        spec = put(repository, "base.spec", BASE)
+        run("rpmbuild", "-bb", f"--define=_topdir {repository}", spec)
+        for path in (*others, *(p for folder in releases().values() for p in folder.glob("*.rpm"))):
+            shutil.copy(path, repository)
+        run("createrepo_c", repository)
+        self.dnf = ["dnf", "--assumeyes", f"--installroot={node.root}", "--releasever=9"]
+        self.dnf += [f"--repofrompath=local,{repository}", "--repo=local", "--nogpgcheck"]
+        self.dnf += ["--setopt=clean_requirements_on_remove=false"]
+        # Scriptlets run in that root, where the interpreter and `retire` need these.
+        mounts = f"for top in /proc /dev /run; do mount --rbind $top {node.root}$top; done"
+        self.dnf[:0] = ["unshare", "--mount", "sh", "-c", f'{mounts}; exec "$@"', "-"]
+
+    def install(self, name, release):
+        return [*self.dnf, "install", f"{name}-{__version__}-{release}"]
+
+    def remove(self, name):
+        return [*self.dnf, "remove", name]
+
+
+def releases():
+    return {1: dist(), 2: dist("--release", "2", "rpm", "deb", name="later-packages")}
+
+
+@pytest.fixture
+def node(scratch, host):
+    with packages.node(real_files.need("debian-11"), scratch) as node:
+        assert not [*node.root.glob("usr/bin/python*"), *node.root.glob("usr/lib/python*/os.py")]
+        yield node
+
+
+@pytest.mark.parametrize("manager", [Apt, Dnf])
+def test_install_upgrade_and_removal(manager, node, make):
+    manager = manager(node)
+    node.starts_throughout(manager.install("gpuhook", 1), make)
+    assert json.loads(node.run("gpuhook", "hook-config").stdout) == json.loads(
+        node.path(HOOKS_FILE).read_text()
+    )
+    container = node.container(make, "0").start()
+    assert container.minors() == [2] and container.dlopen("libcuda.so.1") != "missing"
+    node.path("/etc/gpuhook/config.toml").write_text(SETTINGS)
+    node.run("gpuhook", "setup", "docker")
+
+    node.starts_throughout(manager.install("gpuhook", 2), make, "0", runtime=SHIM)
+    assert [name[-2:] for name in os.listdir(node.path("/usr/lib64/gpuhook"))] == ["-2"]
+    assert node.path("/etc/gpuhook/config.toml").read_text() == SETTINGS
+
+    output = node.starts_throughout(manager.remove("gpuhook"), make, runtime=SHIM)
+    assert "/etc/docker/daemon.json still names gpuhook" in output
+    assert not node.path("/usr/lib64/gpuhook").exists() and not node.path(HOOKS_FILE).exists()
+    assert container.minors() == [2]
+    node.starts_throughout(manager.install("gpuhook", 1), make, runtime=SHIM)
+    assert make("0", stage=None, runtime=[node.enter, SHIM]).start().minors() == [2]
+
+
+@pytest.mark.parametrize("manager", [Apt, Dnf])
+def test_env_is_trusted_only_while_the_single_tenant_package_is_installed(manager, node, make):
+    manager = manager(node)
+    run(*manager.install("gpuhook", 1))
+    install = manager.install("gpuhook-single-tenant", 1)
+    for command, minors in (
+        (install, [3]),
+        (manager.remove("gpuhook-single-tenant"), []),
+        (install, [3]),
+    ):
+        run(*command)
+        assert node.container(make, env=["NVIDIA_VISIBLE_DEVICES=1"]).start().minors() == minors
+
+
+@pytest.fixture
+def this_machine(scratch, host):
+    """Release 0.1's RPM needs the Python that it was built for."""
+    with packages.node("/", scratch) as node:
+        yield node
+
+
+def test_an_upgrade_from_the_rpm_of_the_first_release(this_machine, make):
+    node = this_machine
+    put(node.root, "/srv/old.rpm", packages.first_release_rpm().read_bytes())
+    put(node.root, "/srv/new.rpm", one(dist(), "gpuhook-0*.rpm").read_bytes())
+    node.run("rpm", "--install", "--nodeps", "/srv/old.rpm")
+    node.path("/etc/gpuhook/config.toml").write_text("debug = true\n")
+    node.run("gpuhook", "setup", "docker")
+    running = node.container(make, "1").start()
+    upgrade = [node.enter, "rpm", "--upgrade", "--nodeps", "/srv/new.rpm"]
+    node.starts_throughout(upgrade, make, "0", runtime=SHIM)
+    assert __version__ in node.run("gpuhook", "--version").stdout
+    assert len(os.listdir(node.path("/usr/lib64/gpuhook"))) == 1
+    assert node.container(make, "0").start().minors() == [2] and log()[-1]["event"] == "plan"
+    assert running.id in node.run("gpuhook", "status", "--json").stdout
