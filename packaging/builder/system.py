@@ -10,6 +10,11 @@ from common import PROGRAMS, PROJECT, copy, launcher, link, write
 
 SINGLE_TENANT_SETTINGS = "etc/gpuhook/conf.d/50-single-tenant.toml"
 UNITS = "usr/lib/systemd/system"
+HEAD = """#!{0} -IS
+import posix, sys
+# An upgrade can replace this file after the kernel has read the first line of the old one.
+if sys.executable != "{0}":
+    posix.execv("{0}", ["{0}", "-IS", *sys.argv])"""
 
 
 def install(tree, root, build):
@@ -19,7 +24,7 @@ def install(tree, root, build):
     private = f"usr/lib64/gpuhook/{build}"
     copy(tree / "python", root / private)
     for program in PROGRAMS:
-        text = launcher(program, f"#!/{private}/bin/python3 -IS")
+        text = launcher(program, HEAD.format(f"/{private}/bin/python3"))
         write(root / "usr/libexec/gpuhook" / program, text, 0o755)
         link(root / "usr/bin" / program, f"../libexec/gpuhook/{program}")
     for name in ("man", "bash-completion", "zsh", "fish", "gpuhook", "doc"):

@@ -166,7 +166,9 @@ def test_without_the_cure_the_grant_is_lost_and_repair_restores_it(make, runtime
         pytest.skip("on v1 a reload does not revoke a grant under crun, so there is no loss to see")
     container = without_the_cure(make("0")).start()
     # Under crun 1.21 systemd's own filter is there from the start, so the grant never begins.
-    assert container.minors() == ([] if container.runtime[0] == "/usr/bin/crun" else [2])
+    assert container.minors() == (
+        [] if "version 1.21" in container.call("--version").stdout else [2]
+    )
     with_sibling("daemon-reload")
     assert container.minors() == []
     status = gpuhook("status", "--json", check=False)

@@ -133,5 +133,7 @@ def test_an_upgrade_from_the_rpm_of_the_first_release(this_machine, make):
     node.starts_throughout(upgrade, make, "0", runtime=SHIM)
     assert __version__ in node.run("gpuhook", "--version").stdout
     assert len(os.listdir(node.path("/usr/lib64/gpuhook"))) == 1
+    # As when the upgrade comes between the kernel's look at a launcher and the interpreter's.
+    assert "runc version" in node.run("/usr/bin/python3", "-IS", SHIM, "--version").stdout
     assert node.container(make, "0").start().minors() == [2] and log()[-1]["event"] == "plan"
     assert running.id in node.run("gpuhook", "status", "--json").stdout
