@@ -4,11 +4,14 @@ That spares each start a listing of a dozen folders, and a stat and an open for 
 """
 
 import marshal
+import posix
 import sys
 
 TOP = f"{__file__.rpartition('/')[0]}/site-packages"
-with open(f"{TOP}/gpuhook/start.marshal", "rb", buffering=0) as file:
-    MODULES = marshal.loads(file.readall())  # name: path below TOP, and marshalled code
+# It stays open. Reading all of it at once would cost a container without GPUs 0.5 ms.
+PACK = posix.open(f"{TOP}/gpuhook/start.marshal", posix.O_RDONLY)
+INDEX_SIZE = 1 << 14
+MODULES = marshal.loads(posix.pread(PACK, INDEX_SIZE, 0))  # name: path below TOP, size and offset
 
 
 class Packed:
@@ -29,7 +32,7 @@ class Packed:
 
     @staticmethod
     def exec_module(module):
-        exec(marshal.loads(MODULES[module.__name__][1]), vars(module))
+        exec(marshal.loads(posix.pread(PACK, *MODULES[module.__name__][1:])), vars(module))
 
 
 sys.path.append(TOP)

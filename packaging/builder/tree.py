@@ -17,6 +17,7 @@ test tkinter turtle* unittest venv wsgiref xml* doctest.py pdb.py _pydecimal.py 
 _sysconfigdata_*_conda* _*_support.py antigravity.py ctypes/macholib this.py"""
 UNUSED_EXTENSIONS = """_bz2 _codecs_ _ctypes_test _curses _elementtree _hashlib _interp _lsprof
 _lzma _multibytecodec _sqlite3 _ssl _test _tkinter _uuid _xx pyexpat readline xx"""
+INDEX_SIZE = 1 << 14  # as gpuhook_packed.py reads it
 NOT_AT_A_START = ("cli", "sim", "admin/checks", "admin/engines", "admin/verify")
 # To the shell this is a script that finds our interpreter. To that, it is a string.
 RELOCATING = """#!/bin/sh
@@ -88,14 +89,17 @@ def _compile(library):
     options = {"quiet": 1, "workers": 0, "stripdir": library, "invalidation_mode": mode}
     if not compileall.compile_dir(library, **options):
         sys.exit("the modules do not compile")
-    site, modules = library / "site-packages", {}
+    site, modules, pack = library / "site-packages", {}, b""
     for path in sorted((site / "gpuhook").rglob("*.py")):
         name = str(path.relative_to(site))
         if not name.removeprefix("gpuhook/").startswith(NOT_AT_A_START):
             code = marshal.dumps(compile(path.read_bytes(), name, "exec", optimize=2))
             module = name.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
-            modules[module] = (name, code)
-    write(site / "gpuhook/start.marshal", marshal.dumps(modules))
+            modules[module] = (name, len(code), INDEX_SIZE + len(pack))
+            pack += code
+    index = marshal.dumps(modules)
+    assert len(index) <= INDEX_SIZE
+    write(site / "gpuhook/start.marshal", index.ljust(INDEX_SIZE, b"\0") + pack)
 
 
 def _add_shared(build, share):
