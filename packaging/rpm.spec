@@ -11,7 +11,7 @@ Version:        %{gpuhook_version}
 Release:        %{gpuhook_release}
 Summary:        Gives containers exactly the GPUs they were allocated
 # gpuhook itself is MIT; the others are those of the bundled libraries.
-License:        MIT AND Python-2.0 AND PSF-2.0 AND BSD-2-Clause AND BSD-3-Clause AND Zlib AND GPL-3.0-only WITH GCC-exception-3.1
+License:        MIT AND Apache-2.0 AND Python-2.0 AND PSF-2.0 AND BSD-2-Clause AND BSD-3-Clause AND Zlib AND GPL-3.0-only WITH GCC-exception-3.1
 AutoReqProv:    no
 Requires:       glibc >= 2.28
 Recommends:     (crun or runc)

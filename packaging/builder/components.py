@@ -72,7 +72,7 @@ def _wheel(package, arch):
     platforms = {"any", *(f"manylinux_2_{minor}_{arch}" for minor in range(GLIBC[1] + 1))}
     for wheel in package.get("wheels", []):
         abi, theirs = wheel["url"].removesuffix(".whl").split("-")[-2:]
-        if abi in (python, "none") and platforms & set(theirs.split(".")):
+        if abi in (python, "abi3", "none") and platforms & set(theirs.split(".")):
             return wheel["hash"].removeprefix("sha256:"), wheel["url"]
     sys.exit(f"uv.lock has no wheel of {package['name']} for {python} on {arch}")
 

@@ -13,12 +13,12 @@ import components
 from common import PACKAGING, PROGRAMS, PROJECT, PYTHON, VERSION, copy, launcher, run, write
 
 UNUSED = """__phello__ _pyrepl config-* curses dbm ensurepip idlelib pydoc* site-packages sqlite3
-test tkinter turtle* unittest venv wsgiref xml* doctest.py pdb.py _pydecimal.py *.orig
+test tkinter turtle* unittest venv xml* doctest.py pdb.py _pydecimal.py *.orig
 _sysconfigdata_*_conda* _*_support.py antigravity.py ctypes/macholib this.py"""
 UNUSED_EXTENSIONS = """_bz2 _codecs_ _ctypes_test _curses _elementtree _hashlib _interp _lsprof
-_lzma _multibytecodec _sqlite3 _ssl _test _tkinter _uuid _xx pyexpat readline xx"""
+_lzma _multibytecodec _sqlite3 _test _tkinter _uuid _xx pyexpat readline xx"""
 INDEX_SIZE = 1 << 14  # as gpuhook_packed.py reads it
-NOT_AT_A_START = ("cli", "sim", "admin/checks", "admin/engines", "admin/verify")
+NOT_AT_A_START = ("cli", "nri", "sim", "admin/checks", "admin/engines", "admin/verify")
 # To the shell this is a script that finds our interpreter. To that, it is a string.
 RELOCATING = """#!/bin/sh
 ''':'

@@ -27,7 +27,12 @@ def _run(stage: str) -> int:
     state = None
     try:
         state = bundle.read_state()
-        if state.has_stopped or not request.read(spec := bundle.load(state.config_path)):
+        if state.has_stopped:
+            return 0
+        spec = bundle.load(state.config_path)
+        # Where the NRI plugin has added an entry, that one does the work.
+        is_spare = spec.promised is not None and b"GPUHOOK_NRI" not in posix.environ
+        if is_spare or not (spec.promised or request.read(spec)):
             return 0
     except Exception as error:
         from .admin import start

@@ -7,20 +7,14 @@ from pathlib import Path
 
 import pytest
 from support import cri
+from support.cri import CRI_3, PLAIN, TOP, V3
 from support.images import put
 from support.programs import gpuhook, run
 
 ROOT = Path("/")
 MAIN = "/etc/containerd/config.toml"
-V2, V3 = 'plugins."io.containerd.grpc.v1.cri"', 'plugins."io.containerd.cri.v1.runtime"'
-# What this machine needs. The plugin `opt` would write to /opt.
-TOP = 'disabled_plugins = ["io.containerd.internal.v1.opt"]\n'
-PLAIN = (
-    "restrict_oom_score_adj = true\ndisable_apparmor = true\ndisable_hugetlb_controller = true\n"
-)
+V2 = 'plugins."io.containerd.grpc.v1.cri"'
 CRI_2 = f'[{V2}]\nsandbox_image = "{cri.IMAGE}"\n{PLAIN}'
-CRI_3 = f'[plugins."io.containerd.cri.v1.images".pinned_images]\nsandbox = "{cri.IMAGE}"\n'
-CRI_3 += f"[{V3}]\n{PLAIN}"
 IMPORTS = 'imports = ["/etc/containerd/conf.d/*.toml"]\n'
 DROP_IN = "/etc/containerd/conf.d/registry.toml"
 RUNC = '.containerd.runtimes.runc]\nruntime_type = "io.containerd.runc.v2"\n'

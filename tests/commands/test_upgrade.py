@@ -68,7 +68,8 @@ def test_settings_a_hook_entry_and_a_running_container(installed, make, host):
     settings = json.loads(installed("config", "--json").stdout)
 
     installed.upgrade()
-    assert json.loads(installed("config", "--json").stdout) == settings
+    now = json.loads(installed("config", "--json").stdout)["settings"]
+    assert {key: now[key] for key in settings["settings"]} == settings["settings"]
     (record,) = json.loads(installed("status", "--json").stdout)["containers"]
     assert (record["container"], record["gpus"], record["lost"]) == (running.id, [sim.uuid(0)], [])
     revoke(running)

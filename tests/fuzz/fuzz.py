@@ -13,10 +13,13 @@ with atheris.instrument_imports(include=["gpuhook"]):
     from gpuhook import sim
     from gpuhook.admin import containers
     from gpuhook.base import elf, ldcache, linux
+    from gpuhook.core import request
     from gpuhook.core.admit import admit
     from gpuhook.host import Host
     from gpuhook.host.store import Store
     from gpuhook.model.errors import Refusal
+    from gpuhook.nri import translate, wire
+    from gpuhook.nri.schema import messages
     from gpuhook.oci import arguments
     from gpuhook.oci.bundle import to_spec
     from gpuhook.sim.library import shared_object
@@ -98,9 +101,28 @@ def runc_arguments(data):
     assert all(words[call.places[name]].endswith(value) for name, value in call.options.items())
 
 
+def nri_frames(data):
+    """However the bytes are cut, the same messages come of them."""
+
+    def read(size):
+        reader, found = wire.Reader(), []
+        with contextlib.suppress(wire.Broken):
+            for at in range(0, len(data), size):
+                for *place, message in reader.feed(data[at : at + size]):
+                    found.append((place, message.SerializeToString()))
+                    creation = wire.parse(messages.Creation, message.payload)
+                    request.read(translate.to_spec(creation.pod, creation.container))
+        return found
+
+    assert read(7) == read(len(data) + 1)
+
+
+creation = messages.Creation(container={"env": [b"A=b"], "mounts": [{"source": b"/dev/null"}]})
+call = wire.pack(wire.THEIR_CALLS, 1, messages.Call(payload=creation.SerializeToString()))
 small = containers.config([], ["NVIDIA_VISIBLE_DEVICES=0"], ["1"]) | {"hooks": {}}
 small["linux"]["devices"] = [{"type": "c", "major": 195, "minor": 0}]
 SEEDS = {
+    nri_frames: [call * 2],
     loader_cache: [
         Path("/etc/ld.so.cache").read_bytes(),
         ldcache.Cache(b"").merged([("liba.so", 3, "/a")], [])[0],

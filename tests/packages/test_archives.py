@@ -4,8 +4,9 @@ import json
 import shutil
 
 import pytest
+from support import nri
 from support.packages import dist, need, one
-from support.programs import log, run
+from support.programs import log, run, wait_for
 
 from gpuhook import __version__
 
@@ -35,6 +36,8 @@ def test_the_tarball_serves_containers_from_anywhere(folder, make, host, nvml):
     assert by_hook.start().minors() == [2, 3] and by_shim.start().minors() == [0]
     for words in ("status", "cdi generate", "watch --once", "setup crio --dry-run", "config"):
         run("bin/gpuhook", *words.split(), cwd=folder)
+    with nri.plugin(connected=False, program=folder / "bin/gpuhook"):
+        wait_for(lambda: nri.events("disconnected"), 20)
     for words in ("doctor", "verify"):
         assert json.loads(run(folder / "linked", words, "--json", check=False).stdout)
     assert "loads" in run(folder / "bin/gpuhook", "demo").stdout

@@ -19,6 +19,14 @@ IMAGE = "localhost/cuda:1"
 MARKERS = "/var/run/nvidia-container-devices"
 PROBE = ["probe", "open", *(f"/probe/{minor}" for minor in range(4))]
 CONTAINERD_SOCKET = "/run/containerd/containerd.sock"
+V3 = 'plugins."io.containerd.cri.v1.runtime"'
+# What this machine needs. The plugin `opt` would write to /opt.
+TOP = 'disabled_plugins = ["io.containerd.internal.v1.opt"]\n'
+PLAIN = (
+    "restrict_oom_score_adj = true\ndisable_apparmor = true\ndisable_hugetlb_controller = true\n"
+)
+CRI_3 = f'[plugins."io.containerd.cri.v1.images".pinned_images]\nsandbox = "{IMAGE}"\n'
+CRI_3 += f"[{V3}]\n{PLAIN}"
 _numbers = itertools.count()
 
 
@@ -32,6 +40,13 @@ def field(number, *parts):
         return varint(number << 3) + varint(parts[0])
     body = b"".join(part.encode() if isinstance(part, str) else part for part in parts)
     return varint(number << 3 | 2) + varint(len(body)) + body
+
+
+MAPPING = field(1, 1000000) + field(3, 65536)
+
+
+def namespace_options(users):
+    return field(2, 1) + (field(5, field(2, MAPPING), field(3, MAPPING)) if users else field(1, 2))
 
 
 def fields(message):
@@ -111,27 +126,30 @@ class Cri:
             self.channel = self.channel.close()
             return False
 
-    def pod(self, namespace="default", handler="", privileged=False, parent="/"):
-        """On the host's network. Returns its id and its config."""
+    def pod(self, namespace="default", handler="", privileged=False, parent="/", users=False):
+        """On the host's network, unless it has `users` of its own. Returns its id and config."""
         name = f"pod-{os.getpid()}-{next(_numbers)}"
-        security = field(1, field(1, 2), field(2, 1)) + field(6, int(privileged))
+        security = field(1, namespace_options(users)) + field(6, int(privileged))
         config = field(1, field(1, name), field(2, name), field(3, namespace))
         config += field(8, field(1, parent), field(2, security))
         (pod,) = self.call("RunPodSandbox", field(1, config), field(2, handler))[1]
         self.pods.append(pod)
         return pod, config
 
-    def create(self, *markers, pod=None, env=(), devices=(), privileged=False, more=b""):
+    def create(
+        self, *markers, pod=None, env=(), devices=(), privileged=False, more=b"", users=False
+    ):
         pod, pod_config = pod or self.pod(privileged=privileged)
         config = field(1, field(1, f"app-{next(_numbers)}")) + field(2, field(1, IMAGE)) + more
         for entry in env:
             config += field(6, *map(field, (1, 2), entry.split("=", 1)))
+        mapped = field(6, MAPPING) + field(7, MAPPING) if users else b""  # as the kubelet has it
         for name in markers:
-            config += field(7, field(1, f"{MARKERS}/{name}"), field(2, "/dev/null"))
+            config += field(7, field(1, f"{MARKERS}/{name}"), field(2, "/dev/null"), mapped)
         for path in devices:
             config += field(8, field(1, path), field(2, path), field(3, "rw"))
         masked = b"" if privileged else field(13, "/proc/kcore")
-        namespaces = field(3, field(1, 2), field(2, 1))
+        namespaces = field(3, namespace_options(users))
         config += field(15, field(1), field(2, field(2, int(privileged)), namespaces, masked))
         return self.call("CreateContainer", field(1, pod), field(2, config), field(3, pod_config))[
             1
@@ -160,11 +178,18 @@ class Cri:
 
 
 @contextmanager
-def containerd(folder, archive, *options):
+def containerd(folder, archive, *options, own_network=False):
     """The containerd in `folder`, with the image in its store."""
     cri = Cri()
     with daemon(
-        [f"{folder}/containerd", "--root=/run/containerd-root", *options], cri.answers, [folder]
+        [
+            *["unshare", "--net"] * own_network,
+            f"{folder}/containerd",
+            "--root=/run/containerd-root",
+            *options,
+        ],
+        cri.answers,
+        [folder],
     ) as cri.process:
         run(f"{folder}/ctr", "-n", "k8s.io", "images", "import", archive)
         run(f"{folder}/ctr", "-n", "k8s.io", "images", "label", IMAGE, "seen=yes")

@@ -49,7 +49,9 @@ def _may_need_us(spec: Spec, host: Host) -> bool:
     from ..core.policy import is_env_trusted
 
     wishes = filter(request.is_essential, request.read(spec))
-    return any(wish.source != "env" or is_env_trusted(spec, host) for wish in wishes)
+    return bool(spec.promised) or any(
+        wish.source != "env" or is_env_trusted(spec, host) for wish in wishes
+    )
 
 
 def _apply(

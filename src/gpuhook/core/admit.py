@@ -17,7 +17,7 @@ OLDEST_KERNEL = (5, 14)
 
 def admit(spec: Spec, host: Host) -> Decision:
     decision = policy.decide(spec, request.read(spec), host)
-    if decision.granted and not host.settings.is_checked:
+    if (decision.granted or spec.pod_namespace) and not host.settings.is_checked:
         host.read_settings(checked=True)
         decision = policy.decide(spec, request.read(spec), host)
     if decision.granted:
@@ -25,6 +25,14 @@ def admit(spec: Spec, host: Host) -> Decision:
             _plan(decision, spec, host)
         except Refusal as error:
             decision.refusal = error
+    # The engine's rules stay, so they must not outlast a reload of the driver or of the settings.
+    plan = decision.plan
+    if not (plan and plan.modules) and set(spec.promised or ()) - set(
+        plan.numbers() if plan else ()
+    ):
+        cause = "the devices that this container was created with are no longer its own"
+        decision.refusal = decision.refusal or Refusal(cause, "create it again", "stale-numbers")
+        decision.is_optional = False
     return decision
 
 

@@ -14,10 +14,14 @@ def marker(vendor: str, name: str) -> Mount:
     return Mount("/dev/null", f"{VENDORS[vendor].markers}/{name}", "bind", [])
 
 
+def all_markers(spec: Spec) -> list[Mount]:
+    """To make them plain: with `hostUsers: false` engines ID-map them, which fails."""
+    return [mount for vendor in VENDORS.values() for _, mount in markers(spec, vendor.markers)]
+
+
 def of(decision: Decision, spec: Spec, host: Host) -> Edits:
     edits = Edits()
-    # With `hostUsers: false` engines ID-map every volume, which fails for /dev/null.
-    edits.mounts = [mount for v in VENDORS.values() for _, mount in markers(spec, v.markers)]
+    edits.mounts = all_markers(spec)
     plan = decision.plan
     if plan and plan.nodes:
         for path, numbers in plan.nodes.items():

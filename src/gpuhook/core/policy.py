@@ -11,12 +11,13 @@ from .request import is_essential
 TRUSTED_BECAUSE = {
     "marker": "only a device plugin, or someone who may mount host paths, can add a marker",
     "engine": "the engine has granted these nodes already",
-    "env": "the container is privileged, or trust_env allows it",
+    "env": "the container is privileged, or the settings trust it",
 }
 
 
 def is_env_trusted(spec: Spec, host: Host) -> bool:
-    return host.settings.trust_env == "always" or _is_privileged(spec, host)
+    by_namespace = spec.pod_namespace in host.settings.trusted_namespaces
+    return host.settings.trust_env == "always" or by_namespace or _is_privileged(spec, host)
 
 
 def decide(spec: Spec, asked: list[Request], host: Host) -> Decision:

@@ -33,6 +33,8 @@ class Spec:
         self.root = ""
         self.cgroups_path = ""
         self.mount_label = ""
+        self.pod_namespace = ""  # only where the engine itself has told it, through NRI
+        self.promised: Numbers | None = None  # what our NRI plugin had the engine allow
         # What people call it. A pod can forge these, so they only label.
         self.pod: str | None = None
         self.name: str | None = None

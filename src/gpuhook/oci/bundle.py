@@ -5,12 +5,13 @@ import posix
 from ..base import fastjson
 from ..base.fastjson import Json
 from ..model.errors import Refusal, quoted
-from ..model.rules import Rule
+from ..model.rules import Numbers, Rule
 from ..model.spec import Mount, Spec
 
 MAX_BYTES = 32 << 20
 OUR_RULE = "gpuhook"  # the key that tags the device rules written by the shim
 RULE_FIELDS = {"allow": bool, "type": str, "major": int, "minor": int, "access": str}
+PLUGINS_VARIABLE = "GPUHOOK_NRI="  # in the hook's entry, which no pod can write
 SHRINK = "shrink the container's spec"
 STATE_REMEDY = "a container runtime must call this hook, with the OCI state on standard input"
 
@@ -120,6 +121,10 @@ def to_spec(config: Json, path: str) -> Spec:
     spec.root = get(get(config, "", "root", dict), "root.", "path", str)
     spec.cgroups_path = get(linux, "linux.", "cgroupsPath", str)
     spec.mount_label = get(linux, "linux.", "mountLabel", str)
+    for at, hook in items(get(config, "", "hooks", dict), "hooks.", "createRuntime", dict):
+        for variable in map(str, get(hook, at, "env", list)):
+            if variable.startswith(PLUGINS_VARIABLE):
+                _add_plugins_facts(spec, variable)
     note = get(config, "", "annotations", dict).get
     pod = note("io.kubernetes.pod.name") or note("io.kubernetes.cri.sandbox-name")
     space = note("io.kubernetes.pod.namespace") or note("io.kubernetes.cri.sandbox-namespace")
@@ -127,3 +132,15 @@ def to_spec(config: Json, path: str) -> Spec:
     spec.pod = (f"{space}/{pod}" if space else f"{pod}")[:320] if pod else None
     spec.name = f"{name}"[:256] if name else None
     return spec
+
+
+def plugins_variable(namespace: str, numbers: Numbers) -> str:
+    """What the NRI plugin tells the hook."""
+    return PLUGINS_VARIABLE + fastjson.dumps([namespace, numbers]).decode()
+
+
+def _add_plugins_facts(spec: Spec, variable: str) -> None:
+    spec.pod_namespace, numbers = fastjson.loads(variable.removeprefix(PLUGINS_VARIABLE).encode())
+    spec.promised = [(major, minor) for major, minor in numbers]
+    ours = set(spec.promised)  # they are no request of the engine's
+    spec.nodes = [node for node in spec.nodes if node[1] not in ours]

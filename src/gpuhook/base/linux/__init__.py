@@ -84,6 +84,10 @@ def pidfd_open(pid: int) -> int:
     return syscall("pidfd_open", 434, pid, 0)
 
 
+def pidfd_send_signal(process: int, number: int) -> None:
+    syscall("pidfd_send_signal", 424, process, int(number), None, 0)
+
+
 def unshare(kind: int) -> None:
     libc("unshare", kind)
 

@@ -1,5 +1,6 @@
 """Give up what the hook does not need, before it touches the image."""
 
+from .. import files
 from . import libc, pack
 
 DAC_OVERRIDE, SETGID, SETUID, NET_ADMIN, SYS_CHROOT, SYS_ADMIN, MKNOD = 1, 6, 7, 12, 18, 21, 27
@@ -27,6 +28,12 @@ def confine(*, as_other_user: bool) -> None:
     _shield()
 
 
+def is_sys_admin(pid: int) -> bool:
+    """Whether CAP_SYS_ADMIN is in its bounding set."""
+    words = files.text(f"/proc/{pid}/status").partition("CapBnd:")[2].split()
+    return bool(words and int(words[0], 16) >> SYS_ADMIN & 1)
+
+
 def set_file_owner(uid: int, gid: int) -> None:
     """Whose the files that we create from now on will be."""
     libc("setfsgid", gid)
@@ -36,6 +43,10 @@ def set_file_owner(uid: int, gid: int) -> None:
 
 def _shield() -> None:
     _prctl(SET_DUMPABLE, 0)
+    end_with_parent()
+
+
+def end_with_parent() -> None:
     _prctl(SET_PDEATHSIG, SIGKILL)
 
 

@@ -1,5 +1,6 @@
 """Each setting's default, and the checks that need no library."""
 
+TRUST = ("privileged", "sys-admin", "always")
 CAPABILITIES = ("compute", "utility", "graphics", "video", "display", "ngx", "compat32")
 
 
@@ -7,6 +8,7 @@ class Settings:
     """The defaults. `model.py` describes and validates each of them."""
 
     trust_env = "privileged"
+    trusted_namespaces: "tuple[str, ...]" = ()
     shared_devices: "tuple[str, ...]" = ()
     capabilities: "tuple[str, ...]" = CAPABILITIES
     driver_root = ""

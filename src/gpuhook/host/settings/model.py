@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, ConfigDict, Field, ValidationError, create_model
 
 from ...model.errors import Refusal, quoted
-from .defaults import Settings, is_path, is_program
+from .defaults import TRUST, Settings, is_path, is_program
 
 
 def _absolute(path: str) -> str:
@@ -24,12 +24,11 @@ def _program(name: str) -> str:
 Path = Annotated[str, AfterValidator(_absolute)]
 OptionalPath = Annotated[str, AfterValidator(lambda path: path and _absolute(path))]
 Program = Annotated[str, AfterValidator(_program)]
+Namespace = Annotated[str, Field(pattern="^[a-z0-9-]{1,63}$")]
 Capability = Literal["compute", "utility", "graphics", "video", "display", "ngx", "compat32"]
 FIELDS = {
-    "trust_env": (
-        Literal["privileged", "sys-admin", "always"],
-        "Whose environment variables may select GPUs.",
-    ),
+    "trust_env": (Literal[TRUST], "Whose environment variables may select GPUs."),
+    "trusted_namespaces": (list[Namespace], "Whose pods may use env without privilege, under NRI."),
     "shared_devices": (
         list[Literal["gds", "mofed", "nvswitch", "mps"]],
         "Host-wide devices that unprivileged containers with a GPU may have.",

@@ -6,14 +6,14 @@ import tomllib
 from collections.abc import Callable
 from typing import Any
 
-from ...model.errors import Refusal
-from .defaults import KEYS, is_path, is_program
+from ...model.errors import Refusal, printable
+from .defaults import KEYS, TRUST, is_path, is_program
 
 # No GPU is granted on this reading of `trust_env`: see `admit`.
 PLAIN: dict[str, Callable[[str], bool]] = {
     "runtime": is_program,
     "log_file": is_path,
-    "trust_env": bool,
+    "trust_env": lambda value: value in TRUST,
 }
 MAX_BYTES = 1 << 20
 PASSING_FAULTS = (errno.EIO, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ESTALE, errno.EINTR)
@@ -54,28 +54,28 @@ def merge(paths: list[str]) -> dict[str, tuple[Any, str]]:
 
 def snapshot(paths: list[str], earlier: dict[str, Any], *, checked: bool) -> dict[str, Any]:
     """Unless `checked`, only what a container that is granted nothing needs."""
-    plain, is_sound = _plain_values(paths)
+    plain, fault = _plain_values(paths)
     # A mistake elsewhere must not hand running containers over to another runtime.
     fallback = {"runtime": plain.get("runtime") or earlier.get("runtime", "")}
     if not checked:
-        return (plain if is_sound else fallback) | {"is_checked": False}
+        return (fallback | {"error": fault} if fault else plain) | {"is_checked": False}
     try:
         return {key: value for key, (value, _) in merge(paths).items()}
     except Refusal as error:
         return {"error": str(error)} | fallback
 
 
-def _plain_values(paths: list[str]) -> tuple[dict[str, str], bool]:
-    """Those that are valid, and whether nothing is plainly wrong with the files."""
-    values, is_sound = {}, True
+def _plain_values(paths: list[str]) -> tuple[dict[str, str], str]:
+    """Those that are valid, and what is plainly wrong with the files, if anything."""
+    values, fault = {}, ""
     for path in filter(os.path.lexists, paths):
         try:
             table = parse(path)
-        except Refusal:
-            table = {"": None}
+        except Refusal as error:
+            table, fault = {}, fault or str(error)
         for key, value in table.items():
             if key in PLAIN and isinstance(value, str) and PLAIN[key](value):
                 values[key] = value
             elif key in PLAIN or key not in KEYS:
-                is_sound = False
-    return values, is_sound
+                fault = fault or f"{path}: {printable(key[:80])} is wrong, see `gpuhook config`"
+    return values, fault

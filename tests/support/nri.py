@@ -1,0 +1,53 @@
+"""containerd 2 with its default settings, and our plugin beside it."""
+
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+from . import cri
+from .images import put
+from .programs import BIN, log, wait_for
+
+RUNTIME = """[{0}.containerd.runtimes.runc]
+runtime_type = "io.containerd.runc.v2"
+options.BinaryName = "{1}"
+"""
+# Debian 12's crun rejects the version number of containerd 2's specs.
+OLD_CRUN = """#!/bin/sh
+for word; do
+    [ "$last" = --bundle ] && sed -i 's/\\("ociVersion":"\\)[^"]*/\\11.0.2/' "$word/config.json"
+    last=$word
+done
+exec crun "$@"
+"""
+
+
+def configure(binary, more=""):
+    if binary == "crun":
+        (binary := put(Path("/run"), "crun", OLD_CRUN)).chmod(0o755)
+    text = f"version = 3\n{cri.TOP}{cri.CRI_3}{RUNTIME.format(cri.V3, binary)}"
+    put(Path("/"), "/etc/containerd/config.toml", text + more)
+
+
+def events(name):
+    return [entry for entry in log() if entry["event"] == name]
+
+
+def await_connection(count):
+    wait_for(lambda: len(events("connected")) >= count, 20)
+
+
+@contextmanager
+def plugin(*options, connected=True, program=BIN / "gpuhook"):
+    before = len(events("connected"))
+    with subprocess.Popen([program, "nri", *options]) as process:
+        try:
+            await_connection(before + connected)
+            yield process
+        finally:
+            process.kill()
+
+
+def is_running(engine, container):
+    status = cri.fields(engine.call("ContainerStatus", cri.field(1, container))[1][0])
+    return status.get(3) == [1]

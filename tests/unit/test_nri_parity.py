@@ -1,0 +1,84 @@
+"""Through NRI a container gets what the hook alone would give it, and never a node more."""
+
+import json
+from os import fsdecode
+
+import pytest
+from support.programs import TESTS
+
+from gpuhook.core import request
+from gpuhook.core.admit import admit
+from gpuhook.host import Host
+from gpuhook.host.store import Store
+from gpuhook.nri import creation, translate, wire
+from gpuhook.nri.schema import messages
+from gpuhook.oci.bundle import to_spec
+from gpuhook.sim import SimulatedHost
+
+BUNDLES = sorted(path.parent.name for path in TESTS.glob("bundles/*/config.json"))
+
+
+def as_message(config):
+    linux = config["linux"]
+    container = messages.Container(
+        env=[entry.encode() for entry in config["process"].get("env", [])]
+    )
+    for mount in config["mounts"]:
+        texts = {key: mount.get(key, "").encode() for key in ("source", "destination", "type")}
+        container.mounts.add(**texts, options=[word.encode() for word in mount.get("options", [])])
+    for node in linux.get("devices", []):
+        numbers = {key: node.get(key, 0) for key in ("major", "minor")}
+        container.linux.nodes.add(path=node["path"].encode(), type=node["type"], **numbers)
+    for rule in linux["resources"]["devices"]:
+        numbers = {key: {"value": rule[key]} for key in ("major", "minor") if key in rule}
+        kind, access = rule.get("type", ""), rule.get("access", "").encode()
+        container.linux.resources.rules.add(
+            allow=rule["allow"], type=kind, access=access, **numbers
+        )
+    for namespace in linux["namespaces"]:
+        container.linux.namespaces.add(type=namespace["type"])
+    return container
+
+
+def adjust(config, adjustment):
+    for node in adjustment.linux.nodes:
+        numbers = {"type": "c", "major": node.major, "minor": node.minor}
+        config["linux"].setdefault("devices", []).append({"path": fsdecode(node.path)} | numbers)
+        config["linux"]["resources"]["devices"].append({"allow": True, "access": "rw"} | numbers)
+    (hook,) = adjustment.hooks.create_runtime
+    config["hooks"] = {"createRuntime": [{"env": list(map(fsdecode, hook.env))}]}
+
+
+def outcome(config, host):
+    decision = admit(to_spec(config, "/config.json"), host)
+    assert not decision.refusal
+    return decision.plan and ([gpu.name for gpu in decision.plan.gpus], decision.plan.nodes)
+
+
+@pytest.mark.parametrize("trust", ["privileged", "sys-admin", "always"])
+@pytest.mark.parametrize("name", BUNDLES)
+def test_real_bundles(name, trust, tmp_path):
+    simulated = SimulatedHost(tmp_path.resolve()).with_nvidia(list(range(8)))
+    simulated.write("/etc/gpuhook/config.toml", f'trust_env = "{trust}"')
+    host = Host(Store(f"{simulated.root}/run/gpuhook"), prefix=str(simulated.root))
+    config = json.loads((TESTS / "bundles" / name / "config.json").read_text())
+    alone = outcome(config, host)
+    spec = translate.to_spec(messages.Pod(namespace=b"default"), as_message(config))
+    made = request.read(spec) and creation.edits_for(spec, "id", host, has_hook=False)
+    if made:
+        adjust(config, translate.to_adjustment(made, spec))
+    assert (outcome(config, host) if made else None) == alone
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        wire.CHUNK.pack(3, 0),
+        wire.CHUNK.pack(1, 1 << 31),
+        wire.CHUNK.pack(1, 10) + wire.FRAME.pack(1 << 31, 1, wire.CALL, 0),
+        wire.CHUNK.pack(1, 11) + wire.FRAME.pack(1, 1, wire.CALL, 0) + b"\xff",
+    ],
+)
+def test_what_is_not_nri_ends_the_connection_at_once(data):
+    with pytest.raises(wire.Broken):
+        list(wire.Reader().feed(data))
