@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
-from support import cri, real_files
+from support import cri, nri, real_files
 from support.hosts import MINORS
 from support.programs import run
 
@@ -136,3 +136,16 @@ def newer(host):
         if run(folder / "usr" / program, "--version", check=False).returncode:
             pytest.skip(f"Debian's newer {program} does not run on this machine")
     return folder / "usr"
+
+
+@pytest.fixture
+def containerd(engine_files, runtime, archive, newer):
+    """Starts containerd 2, on its default settings."""
+    nri.configure(runtime[0])
+    return lambda: cri.containerd(newer / "bin", archive)
+
+
+@pytest.fixture
+def engine(containerd):
+    with containerd() as engine:
+        yield engine

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from email import message_from_bytes
 from pathlib import Path
 
-from common import GLIBC, PACKAGING, PROJECT, copy, run
+from common import GLIBC, PACKAGING, PROJECT, run, write
 
 
 @dataclass
@@ -85,5 +85,5 @@ def credit(components, folder):
             if not part.texts:
                 sys.exit(f"found no licence in {part.address}")
             for text in part.texts:
-                copy(text, folder / part.name / text.name)
+                write(folder / part.name / text.name, text.read_bytes())
             print(part.name, part.version, part.licence, part.address, sep="\t", file=listing)

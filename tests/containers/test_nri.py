@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import socket
 import urllib.request
 from pathlib import Path
@@ -14,29 +13,16 @@ from support import cri, nri
 from support.container import verdicts
 from support.hosts import INFORMATION
 from support.images import put
-from support.nri import events, is_running, plugin
+from support.nri import both, events, one, plugin
 from support.programs import SHIM, gpuhook, log, run, wait_for
 
 from gpuhook import sim
+from gpuhook.base.linux.mounts import mounted
 
-both = pytest.mark.parametrize("runtime", ["runc-v1", "crun-v1"], indirect=True)
-one = pytest.mark.parametrize("runtime", ["runc-v1"], indirect=True)
 NETWORK_SETTINGS = f'[{cri.V3}.cni]\nbin_dirs = ["/usr/lib/cni"]\n'
 ADDRESSES = {"type": "host-local", "subnet": "192.0.2.0/24"}
 NETWORK = {"cniVersion": "1.0.0", "name": "test", "plugins": [{"type": "ptp", "ipam": ADDRESSES}]}
 SETTINGS = "/etc/gpuhook/config.toml"
-
-
-@pytest.fixture
-def containerd(engine_files, runtime, archive, newer):
-    nri.configure(runtime[0])
-    return lambda: cri.containerd(newer / "bin", archive)
-
-
-@pytest.fixture
-def engine(containerd):
-    with containerd() as engine:
-        yield engine
 
 
 @both
@@ -125,50 +111,6 @@ def test_a_hung_driver_stalls_no_answer(engine, host):
         assert len(events("left to the hook")) == 1 and not events("disconnected")
 
 
-@both
-def test_who_started_without_its_gpu_is_ended_and_no_one_else(engine):
-    with plugin():
-        served = engine.start("0")
-    unserved, created = engine.start("1"), engine.create("2")
-    bystanders = [served, engine.start(), engine.start(privileged=True), engine.start("void")]
-    assert engine.minors(unserved) == []
-    run("rm", "-r", "/run/gpuhook")
-    with plugin():
-        wait_for(lambda: not is_running(engine, unserved), 20)
-        engine.call("StartContainer", cri.field(1, created))
-        wait_for(lambda: len(events("ended")) == 2 and not is_running(engine, created), 20)
-    assert all(is_running(engine, container) for container in bystanders)
-    assert [e["container"] for e in events("ended")] == [unserved.decode(), created.decode()]
-
-
-@one
-def test_what_the_shim_served_is_not_ended(containerd):
-    nri.configure(SHIM)
-    with containerd() as engine:
-        served = engine.start("0")
-        run("rm", "-r", "/run/gpuhook")
-        with plugin():
-            assert engine.minors(engine.start("1")) == [3]
-        assert is_running(engine, served) and not events("ended")
-
-
-@one
-def test_it_waits_for_the_engine_and_comes_back_after_being_dropped(containerd):
-    with plugin(connected=False) as process:
-        assert "enable_nri" in wait_for(lambda: events("disconnected"))[0]["reason"]
-        for count in (1, 2):
-            with containerd() as engine:
-                nri.await_connection(count)
-                assert engine.minors(engine.start("0")) == [2]
-        with containerd() as engine:
-            nri.await_connection(3)
-            process.send_signal(signal.SIGSTOP)
-            unserved = engine.start("0")
-            process.send_signal(signal.SIGCONT)
-            wait_for(lambda: not is_running(engine, unserved), 20)
-            assert engine.minors(engine.start("0")) == [2]
-
-
 @one
 def test_metrics(engine):
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -204,7 +146,12 @@ def test_a_marker_works_in_a_pod_with_its_own_user_namespace(engine_files, runti
         pytest.skip("containerd needs runc 1.2 or newer for such a pod")
     nri.configure("runc", NETWORK_SETTINGS)
     put(Path("/"), "/etc/cni/net.d/test.conflist", json.dumps(NETWORK))
-    with cri.containerd(newer / "bin", archive, own_network=True) as engine:
+    os.mkdir("/run/dev")
+    with (
+        mounted("devtmpfs", "/run/dev", "devtmpfs"),  # as on real hosts: it cannot be ID-mapped
+        mounted("/run/dev/null", "/dev/null"),
+        cri.containerd(newer / "bin", archive, own_network=True) as engine,
+    ):
         with pytest.raises(grpc.RpcError, match="mount"):
             engine.start("1", pod=engine.pod(users=True), users=True)
         with plugin():

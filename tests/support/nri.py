@@ -4,10 +4,14 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
+
 from . import cri
 from .images import put
 from .programs import BIN, log, wait_for
 
+both = pytest.mark.parametrize("runtime", ["runc-v1", "crun-v1"], indirect=True)
+one = pytest.mark.parametrize("runtime", ["runc-v1"], indirect=True)
 RUNTIME = """[{0}.containerd.runtimes.runc]
 runtime_type = "io.containerd.runc.v2"
 options.BinaryName = "{1}"

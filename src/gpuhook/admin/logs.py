@@ -1,5 +1,9 @@
 """The log of the commands that run on: the same file and fields as a start's, through structlog."""
 
+import contextlib
+import os
+import select
+
 import structlog
 
 from ..host import Host, journal
@@ -14,8 +18,10 @@ class _Sink:
     def info(self, line: str) -> None:
         with journal.Journal(self._host, None, None) as file:
             file.append(line.encode())
-        if self._echo:
-            print(line, flush=True)
+        # The file has it anyway, so a reader that is slow or gone holds nothing up.
+        if self._echo and select.select([], [1], [], 0)[1]:
+            with contextlib.suppress(OSError):
+                os.write(1, f"{line[:4000]}\n".encode())
 
     warning = error = info
 

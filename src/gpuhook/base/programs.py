@@ -37,3 +37,10 @@ def which(name: str, path: str = SYSTEM_PATH) -> list[str]:
     places = [name] if "/" in name else [f"{folder}/{name}" for folder in folders]
     runnable = [place for place in places if posix.access(place, posix.X_OK)]
     return [place for place in runnable if posix.stat(place).st_mode & S_IFMT == S_IFREG]
+
+
+def leave_if_uninstalled() -> None:
+    """For a process that runs on: its modules and its hook go at an upgrade or a removal."""
+    if not posix.access(__file__, posix.F_OK):
+        posix.write(2, b"gpuhook: this version is no longer installed; start the new one\n")
+        posix._exit(1)

@@ -1,10 +1,13 @@
 import os
 import signal
+import threading
 
 import click
 
 from ..admin import logs, watch
+from ..base import programs
 from ..base.linux import privileges
+from ..model.errors import explain
 from .common import need_root, real_host
 
 
@@ -20,15 +23,9 @@ def command(socket: str | None, metrics_port: int | None, metrics_address: str) 
     and does all that `gpuhook watch` does.
     """
     need_root("serve containers")
-    parent = os.getpid()
-    if not os.fork():  # before there are threads, since each round forks again
-        try:
-            privileges.end_with_parent()
-            for figures in watch.rounds(real_host, watch.INTERVAL, create_cdi=False):
-                real_host().store.put(watch.FIGURES, figures)
-        finally:
-            os.kill(parent, signal.SIGTERM)  # whoever supervises it then starts both again
-            os._exit(1)
+    if not (watcher := os.fork()):  # before there are threads, since each round forks again
+        _watch()
+    threading.Thread(target=_end_with, args=(watcher,), daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # a clean exit would wait for a hung thread
     from ..nri import metrics, plugin
 
@@ -36,3 +33,21 @@ def command(socket: str | None, metrics_port: int | None, metrics_address: str) 
         metrics.serve(metrics_address, metrics_port, real_host)
     log = logs.logger(real_host(), "nri", echo=True)
     plugin.Plugin(real_host, log).run(socket or plugin.SOCKET)
+
+
+def _watch() -> None:
+    try:
+        privileges.end_with_parent()
+        for figures in watch.rounds(real_host, watch.INTERVAL, create_cdi=False):
+            real_host().store.put(watch.FIGURES, figures)
+            programs.leave_if_uninstalled()
+    except Exception as error:
+        click.echo(f"gpuhook: {explain(error)}", err=True)
+    finally:
+        os._exit(1)
+
+
+def _end_with(watcher: int) -> None:
+    """As a failure, so that whoever supervises us starts both again."""
+    os.waitpid(watcher, 0)
+    os._exit(1)

@@ -7,6 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from os import fsdecode
 
 from ..admin.logs import Log
+from ..base import programs
 from ..core import request
 from ..host import Host
 from ..model.decision import Edits
@@ -94,6 +95,7 @@ class Plugin:
         spec = translate.to_spec(message.pod, message.container)
         if not request.read(spec):
             return None
+        programs.leave_if_uninstalled()  # the engine then goes on without us
         hooks = translate.our_hooks(message.container)
         if any(entry.startswith(PLUGINS_VARIABLE) for env in hooks for entry in env):
             return None  # our other instance, during an upgrade

@@ -4,12 +4,14 @@ import os
 import signal
 
 from ..admin.logs import Log
+from ..apply.image import FOLDER, Image
 from ..base import files, linux
 from ..base.linux import privileges
 from ..core import policy, request
 from ..host import Host, records
-from ..model.spec import Spec
-from ..vendors import VENDORS
+from ..model.rules import Allowed
+from ..model.spec import Request, Spec
+from ..vendors import served
 
 REASON = "it was allocated a GPU, and started without it while gpuhook was not connected"
 REMEDY = "its pod's restartPolicy decides whether it starts again"
@@ -17,25 +19,32 @@ REMEDY = "its pod's restartPolicy decides whether it starts again"
 
 def end_if_allocated(spec: Spec, container: str, pid: int, host: Host, log: Log) -> None:
     """For a running container that names no hook of ours. The kubelet then restarts it."""
-    # A privileged container has every node of the host, and has not been allocated them.
     spec.is_sys_admin = privileges.is_sys_admin(pid)
     granted = policy.decide(spec, request.read(spec), host).granted
-    # An image's own `all` is no allocation.
-    named = [wish for wish in granted if wish.source != "env" or not wish.is_blanket()]
-    wishes = list(filter(request.is_essential, named))
-    about = log.bind(container=container, pod=spec.pod, name=spec.name)
+    wishes = [wish for wish in granted if _is_allocation(wish, spec)]
     if not wishes or records.of(pid, host.store):  # the shim, or hooks.d, has served it
         return
     try:
-        # With this descriptor in hand, a later process of that number cannot be hit.
-        with files.Descriptor(linux.pidfd_open(pid)) as process:
+        with files.Owner() as opened:
+            # With this descriptor in hand, a later process of that number cannot be hit.
+            process = opened.own(linux.pidfd_open(pid))
             if container not in files.text(f"/proc/{pid}/cgroup"):
                 return
-            mounts = files.read(f"/proc/{pid}/mountinfo").decode(errors="replace")
-            has_drm = os.path.lexists(f"/proc/{pid}/root/dev/dri")
-            signs = (VENDORS[wish.vendor].is_served(mounts, has_drm=has_drm) for wish in wishes)
-            if not all(signs):
+            root, fds = (
+                opened.own(os.open(f"/proc/{p}", FOLDER)) for p in (f"{pid}/root", "self/fd")
+            )
+            image = Image(root, fds, opened)
+            image.own_mounts["/dev"] = opened.own(image.open("/dev", cross_mounts=True))
+            if not all(served.has_gpus(wish.vendor, image, host) for wish in wishes):
                 linux.pidfd_send_signal(process, signal.SIGKILL)
+                about = log.bind(container=container, pod=spec.pod, name=spec.name)
                 about.warning("ended", reason=f"{REASON}; {REMEDY}", code="unserved")
     except (ProcessLookupError, FileNotFoundError):
         pass
+
+
+def _is_allocation(wish: Request, spec: Spec) -> bool:
+    """An image's own `all` is none. Nor are the nodes of a container that has all the host's."""
+    if wish.source == "engine":
+        return request.is_essential(wish) and not Allowed(spec.rules).everything
+    return wish.source == "marker" or not wish.is_blanket()

@@ -27,12 +27,6 @@ class Vendor:
     def names_a_gpu(self, marker: str) -> bool:
         return not marker.startswith("imex/")
 
-    def is_served(self, mountinfo: str, *, has_drm: bool) -> bool:
-        """Whether a running container has what its GPUs need, from us or from another tool."""
-        if self.is_drm:
-            return has_drm
-        return any(sign in mountinfo for sign in SERVED_SIGNS)
-
     def implied_ids(self, env: dict[str, str]) -> list[str]:
         """Without the variable."""
         return ["all"] if not self.is_drm and is_legacy_cuda_image(env) else []
@@ -42,7 +36,6 @@ NVIDIA = Vendor("nvidia", "/proc/driver/nvidia/version", is_drm=False)
 AMD = Vendor("amd", "/sys/class/kfd", is_drm=True)
 INTEL = Vendor("intel", "/sys/class/drm", is_drm=True)
 VENDORS = {vendor.name: vendor for vendor in (NVIDIA, AMD, INTEL)}
-SERVED_SIGNS = (" tmpfs gpuhook ", "/libcuda.so", "/libnvidia-ml.so", " /usr/local/nvidia ")
 ENV_SIGNS = (b"_VISIBLE_DEVICES=", b'"CUDA_VERSION=')  # in the text of a config.json
 MARKER_REMEDY = (
     "ask with a marker mount (NVIDIA device plugin: DEVICE_LIST_STRATEGY=volume-mounts or "

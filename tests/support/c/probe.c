@@ -6,6 +6,7 @@
 #include <link.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 static int open_errno(const char *path, int flags) {
@@ -61,6 +62,8 @@ int main(int argc, char **argv) {
             function(NULL, NULL, &count);
         return 0;
     }
+    if (!strcmp(command, "without-sys-admin")) /* as an entrypoint that drops its privilege */
+        return prctl(PR_CAPBSET_DROP, 21) || pause();
     if (!strcmp(command, "cuinit")) {
         int (*init)(unsigned) = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuInit");
         return printf("%d\n", init(0)), 0;

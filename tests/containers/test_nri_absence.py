@@ -1,0 +1,101 @@
+"""The NRI plugin fails closed: what happens when it has been away, or must go."""
+
+import os
+import shutil
+import signal
+import stat
+from pathlib import Path
+
+import pytest
+from support import cri, nri
+from support.hosts import DRIVER, LIBS
+from support.images import put
+from support.nri import both, events, is_running, one, plugin
+from support.packages import dist
+from support.programs import SHIM, run, wait_for
+
+
+@both
+def test_who_started_without_its_gpu_is_ended_and_no_one_else(engine):
+    with plugin():
+        served = engine.start("0")
+    unserved, created = engine.start("1"), engine.create("2")
+    bystanders = [served, engine.start(), engine.start(privileged=True), engine.start("void")]
+    assert engine.minors(unserved) == []
+    run("rm", "-r", "/run/gpuhook")
+    with plugin():
+        wait_for(lambda: not is_running(engine, unserved), 20)
+        engine.call("StartContainer", cri.field(1, created))
+        wait_for(lambda: len(events("ended")) == 2 and not is_running(engine, created), 20)
+    assert all(is_running(engine, container) for container in bystanders)
+    assert [e["container"] for e in events("ended")] == [unserved.decode(), created.decode()]
+
+
+@one
+def test_what_the_shim_served_is_not_ended(containerd):
+    nri.configure(SHIM)
+    with containerd() as engine:
+        served = engine.start("0")
+        run("rm", "-r", "/run/gpuhook")
+        with plugin():
+            assert engine.minors(engine.start("1")) == [3]
+        assert is_running(engine, served) and not events("ended")
+
+
+@one
+def test_it_waits_for_the_engine_and_comes_back_after_being_dropped(containerd):
+    with plugin(connected=False) as process:
+        assert "enable_nri" in wait_for(lambda: events("disconnected"))[0]["reason"]
+        for count in (1, 2):
+            with containerd() as engine:
+                nri.await_connection(count)
+                assert engine.minors(engine.start("0")) == [2]
+        with containerd() as engine:
+            nri.await_connection(3)
+            process.send_signal(signal.SIGSTOP)
+            unserved = engine.start("0")
+            process.send_signal(signal.SIGCONT)
+            wait_for(lambda: not is_running(engine, unserved), 20)
+            assert engine.minors(engine.start("0")) == [2]
+
+
+@one
+def test_whether_it_was_served_goes_by_what_the_container_has(engine, host):
+    library = put(Path("/run"), "own/lib64/libcuda.so.1", "x").parents[1]
+    os.mknod("/dev/nvidia2", stat.S_IFCHR | 0o666, os.makedev(195, 2))
+    own = cri.field(7, cri.field(1, "/usr/local/nvidia"), cri.field(2, str(library)))
+    drops = b"".join(cri.field(3, word) for word in ("probe", "without-sys-admin"))
+    lacking = [engine.start("0", more=own), engine.start(devices=["/dev/nvidia2"])]
+    whole = [
+        engine.start(devices=["/dev/nvidia2"], more=own),
+        engine.start(devices=["/dev/nvidia2"]),
+    ]
+    engine.execute(whole[1], "sh", "-c", f"echo x >{LIBS.removeprefix(DRIVER)}/libcuda.so.1")
+    whole.append(engine.start(privileged=True, more=drops))
+    with plugin():
+        last = engine.start("1")  # its look comes after all the others
+        wait_for(lambda: not any(is_running(engine, container) for container in lacking), 20)
+        assert engine.minors(last) == [3]
+    assert all(is_running(engine, container) for container in whole) and len(events("ended")) == 2
+
+
+def test_it_fails_when_its_watcher_is_killed(host):
+    with plugin(connected=False) as process:
+        children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
+        os.kill(int(wait_for(children.read_text, 20)), signal.SIGKILL)
+        assert process.wait(20) == 1
+
+
+@pytest.fixture
+def folder(scratch):
+    (folder := scratch / "tree").mkdir()
+    run("tar", "-C", folder, "--strip-components=1", "-xf", *dist().glob("*.tar.gz"))
+    return folder
+
+
+@one
+def test_it_steps_aside_when_its_files_are_removed(folder, engine):
+    with plugin(program=folder / "bin/gpuhook") as process:
+        assert engine.minors(engine.start("0")) == [2]
+        shutil.rmtree(folder)
+        assert is_running(engine, engine.start(privileged=True)) and process.wait(20) == 1
