@@ -126,9 +126,8 @@ def node(request, host, archive, slices):
     )
     plugins = []
     try:
-        daemon(
-            "kubelet", "/payload/bin/kubelet", "--config=/etc/kubelet.json", "--node-ip=192.0.2.1"
-        )
+        # Not "kubelet": our units name that one, so systemd would keep it loaded.
+        daemon("agent", "/payload/bin/kubelet", "--config=/etc/kubelet.json", "--node-ip=192.0.2.1")
         wait_for(lambda: os.path.exists(f"{FOLDER}/kubelet.sock"), 120)
         whole = {
             sim.uuid(index): [f"/dev/nvidia{minor}"] for index, minor in enumerate(host.minors[:11])
@@ -147,9 +146,9 @@ def node(request, host, archive, slices):
             plugin.strategy = "markers"
         yield
     finally:
-        print(run("journalctl", "-u", "kubelet", "-u", "engine", "-n", "25", "-o", "cat").stdout)
+        print(run("journalctl", "-u", "agent", "-u", "engine", "-n", "25", "-o", "cat").stdout)
         shutil.rmtree(PODS)
-        run("systemctl", "stop", "kubelet", "engine", "kubepods.slice", check=False, timeout=300)
+        run("systemctl", "stop", "agent", "engine", "kubepods.slice", check=False, timeout=300)
         for plugin in plugins:
             plugin.stop()
         gpuhook("setup", "containerd", "--undo")
