@@ -165,6 +165,8 @@ def test_without_the_cure_the_grant_is_lost_and_repair_restores_it(make, runtime
     if "crun" in runtime[0] and not is_unified():
         pytest.skip("on v1 a reload does not revoke a grant under crun, so there is no loss to see")
     container = without_the_cure(make("0")).start()
+    if not run("systemctl", "show", "-P", "DeviceAllow,BPFProgram", unit(container)).stdout.strip():
+        pytest.skip("crun 1.8 tells systemd nothing of devices, so there is no loss to see")
     # Under crun 1.21 systemd's own filter is there from the start, so the grant never begins.
     assert container.minors() == (
         [] if "version 1.21" in container.call("--version").stdout else [2]
