@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from support import nri
+from support import cri, nri
 from support.packages import dist, need, one
 from support.programs import log, run, wait_for
 
@@ -18,6 +18,11 @@ def folder(scratch):
     (folder := scratch / "an odd 'place'").mkdir()
     yield folder
     shutil.rmtree(folder)
+
+
+@pytest.fixture
+def archive_of_ours():
+    return one(dist(), "*.oci.tar")
 
 
 def test_the_tarball_serves_containers_from_anywhere(folder, make, host, nvml):
@@ -69,3 +74,11 @@ def test_podman_loads_and_runs_the_image(host, runtime):
     start = [*podman, "run", "--rm", "--network=none", *limits, IMAGE]
     assert len(json.loads(run(*start, "list", "--simulate", "--json").stdout)["gpus"]) == 8
     assert "trust_env" in run(*start, "config", "schema").stdout
+
+
+@pytest.mark.parametrize("runtime", ["runc-v1"], indirect=True)
+def test_docker_and_containerd_load_the_image(archive_of_ours, engine_files, runtime, newer):
+    with cri.dockerd(newer, archive_of_ours) as docker:
+        assert __version__ in docker("run", "--rm", "--network=none", IMAGE, "--version").stdout
+        run("ctr", "images", "import", archive_of_ours)
+        assert IMAGE in run("ctr", "images", "list", "--quiet").stdout
