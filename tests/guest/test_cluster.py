@@ -27,6 +27,7 @@ KUBELET = {
     "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
     "authorization": {"mode": "AlwaysAllow"},
     "cgroupDriver": "systemd",
+    "cpuCFSQuota": False,  # a first quota can panic an emulated kernel with two CPUs
     "cpuManagerPolicy": "static",
     "cpuManagerReconcilePeriod": "3s",
     "reservedSystemCPUs": "0",
