@@ -12,4 +12,4 @@ options = parser.parse_args()
 peer = options.peer
 script = f"python3 /payload/benchmarks/bench.py starts --systemd --rounds {options.rounds}"
 script += " --peer /payload/extra" if peer else ""
-sys.exit(boot.run_scripts({"cluster": script}, [peer] if peer else []))
+sys.exit(boot.run_scripts({"v2": script}, [peer] if peer else [], cores=2))

@@ -1,6 +1,7 @@
 """Other people's parts of the packages, each pinned by its hash."""
 
 import json
+import re
 import sys
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
@@ -46,11 +47,11 @@ def wheels(group, arch, work):
     locked = {p["name"]: p for p in tomllib.loads((PROJECT / "uv.lock").read_text())["package"]}
     ours = locked["gpuhook"]
     needs = list(ours["dev-dependencies"][group] if group else ours["dependencies"])
-    for need in needs:  # grows
-        if need.get("marker", "sys_platform == 'win32'") != "sys_platform == 'win32'":
-            sys.exit(f"uv.lock needs {need}, and the builder cannot read that marker")
-        needs += [] if "marker" in need else locked[need["name"]].get("dependencies", [])
-    names = sorted({need["name"] for need in needs if "marker" not in need})
+    for need in filter(_applies, needs):  # grows
+        package = locked[need["name"]]
+        needs += package.get("dependencies", [])
+        needs += [n for e in need.get("extra", []) for n in package["optional-dependencies"][e]]
+    names = sorted({need["name"] for need in filter(_applies, needs)})
     for address, folder in _fetch([_wheel(locked[name], arch) for name in names], work):
         (about,) = folder.glob("*.dist-info")
         facts = message_from_bytes((about / "METADATA").read_bytes())
@@ -58,6 +59,12 @@ def wheels(group, arch, work):
         texts = [path for path in about.rglob("*") if path.name.upper().startswith("LICEN")]
         texts = [path for path in texts if path.is_file()] or [_leading_comment(folder)]
         yield Component(facts["Name"], facts["Version"], licence, address, folder, texts)
+
+
+def _applies(need):
+    """A marker reads as Python, once its versions are tuples. An unknown name fails the build."""
+    marker = re.sub(r"'(\d+)\.(\d+)'", r"(\1, \2)", need.get("marker", "True"))
+    return eval(marker, {"sys_platform": "linux", "python_full_version": sys.version_info[:2]})
 
 
 def _leading_comment(folder):

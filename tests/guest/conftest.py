@@ -5,11 +5,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support.hosts import MINORS
+from support.hosts import make_host_nodes, scratch_in_guest, twelve_gpus
 from support.programs import run
-
-from gpuhook.base.linux.mounts import mount
-from gpuhook.sim import SimulatedHost, namespace
 
 pytest_plugins = ["support.fixtures"]
 RUNTIMES = {
@@ -42,35 +39,18 @@ def pytest_runtest_logreport(report):
 
 @pytest.fixture(scope="session")
 def scratch():
-    folder = Path("/mnt")
-    mount("tmpfs", folder, "tmpfs", data="mode=755")
-    for kind in ("proc", "sysfs"):  # a user namespace may mount these only while one is uncovered
-        (folder / kind).mkdir()
-        mount(kind, folder / kind, kind)
-    return folder
+    return scratch_in_guest()
 
 
 @pytest.fixture(scope="session")
 def host(scratch):
-    """Twelve GPUs, with the driver where the GPU Operator puts it."""
-    simulated = SimulatedHost(scratch / "host").with_nvidia([*MINORS, *range(4, 12)])
-    simulated.path("/run/nvml").mkdir()
-    covered = ("/proc/driver", "/proc/devices", "/sys/bus/pci/devices", "/run/nvidia", "/run/nvml")
-    for path in covered[3:]:
-        Path(path).mkdir()
-    with namespace.active(simulated, covered):
+    with twelve_gpus(scratch) as simulated:
         yield simulated
 
 
 @pytest.fixture(scope="session")
 def host_nodes(host):
-    """The host's own nodes, which gpuhook needs only for rootless engines."""
-    uvm = host.majors["nvidia-uvm"]
-    nodes = {f"nvidia{minor}": (195, minor) for minor in host.minors}
-    nodes |= {"nvidiactl": (195, 255), "nvidia-uvm": (uvm, 0), "nvidia-uvm-tools": (uvm, 1)}
-    for name, numbers in nodes.items():
-        if not Path("/dev", name).exists():
-            run("mknod", "-m", "666", f"/dev/{name}", "c", *numbers)
+    make_host_nodes(host)
 
 
 @pytest.fixture

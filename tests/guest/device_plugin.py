@@ -32,7 +32,7 @@ class Plugin:
     """`devices` maps each id to its nodes. `strategy` may change between pods."""
 
     def __init__(self, resource, devices):
-        self.devices, self.strategy, self.stopped = devices, "markers", threading.Event()
+        self.devices, self.strategy = devices, "markers"
         handlers = {
             "GetDevicePluginOptions": grpc.unary_unary_rpc_method_handler(lambda *_: b""),
             "ListAndWatch": grpc.unary_stream_rpc_method_handler(self.list_and_watch),
@@ -55,7 +55,7 @@ class Plugin:
 
     def list_and_watch(self, _request, _context):
         yield b"".join(field(1, field(1, name), field(2, "Healthy")) for name in self.devices)
-        self.stopped.wait()
+        threading.Event().wait()
 
     def allocate(self, request, _context):
         return b"".join(
@@ -74,7 +74,3 @@ class Plugin:
             nodes = CONTROL_NODES + [node for name in ids for node in self.devices[name]]
             yield from (field(3, field(1, node), field(2, node), field(3, "rw")) for node in nodes)
         yield field(1, field(1, "NVIDIA_VISIBLE_DEVICES"), field(2, value))
-
-    def stop(self):
-        self.stopped.set()
-        self.server.stop(0).wait()

@@ -1,7 +1,14 @@
 """What the simulated host has, and what tests add to it."""
 
+from contextlib import contextmanager
+from pathlib import Path
+
 from gpuhook import sim
+from gpuhook.base.linux.mounts import mount
+from gpuhook.sim import namespace
 from gpuhook.vendors.nvidia.search import MULTIARCH
+
+from .programs import run
 
 MINORS = [2, 3, 0, 1]  # index is not minor
 DRIVER = sim.OPERATOR_ROOT
@@ -68,3 +75,34 @@ class Nvml:
 
 
 INFORMATION = "/proc/driver/nvidia/gpus/{}/information"
+
+
+def scratch_in_guest():
+    folder = Path("/mnt")
+    mount("tmpfs", folder, "tmpfs", data="mode=755")
+    for kind in ("proc", "sysfs"):  # a user namespace may mount these only while one is uncovered
+        (folder / kind).mkdir()
+        mount(kind, folder / kind, kind)
+    return folder
+
+
+@contextmanager
+def twelve_gpus(scratch):
+    """For all of a guest's processes, with the driver where the GPU Operator puts it."""
+    simulated = sim.SimulatedHost(scratch / "host").with_nvidia([*MINORS, *range(4, 12)])
+    simulated.path("/run/nvml").mkdir()
+    covered = ("/proc/driver", "/proc/devices", "/sys/bus/pci/devices", "/run/nvidia", "/run/nvml")
+    for path in covered[3:]:
+        Path(path).mkdir()
+    with namespace.active(simulated, covered):
+        yield simulated
+
+
+def make_host_nodes(host):
+    """Rootless engines and a device plugin's device specs need them."""
+    uvm = host.majors["nvidia-uvm"]
+    nodes = {f"nvidia{minor}": (195, minor) for minor in host.minors}
+    nodes |= {"nvidiactl": (195, 255), "nvidia-uvm": (uvm, 0), "nvidia-uvm-tools": (uvm, 1)}
+    for name, numbers in nodes.items():
+        if not Path("/dev", name).exists():
+            run("mknod", "-m", "666", f"/dev/{name}", "c", *numbers)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 
 from ..base import deadline
-from ..host import Host
+from ..host import Host, records
 from ..model.errors import Refusal
 from ..vendors import VENDORS, inventory
 from . import cdi, repair
@@ -16,7 +16,7 @@ def repair_all(host: Host, log: Log) -> Iterator[tuple[str, str]]:
     """Each outcome, with a line for people."""
     for standing in repair.survey(host):
         record, who = standing.record, standing.record["container"]
-        about = log.bind(container=who, pod=record["pod"], name=record["name"])
+        about = log.bind(**records.labels(record))
         try:
             if standing.restorable() or standing.exposed:
                 repair.repair(standing)
@@ -30,8 +30,12 @@ def repair_all(host: Host, log: Log) -> Iterator[tuple[str, str]]:
         if standing.exposed:
             about.warning("withdrawn", devices=standing.exposed, reason=standing.outdated())
             yield "withdrawn", f"Withdrew {', '.join(standing.exposed)} from {who}."
-        if standing.outdated():
-            yield "outdated", f"{who}: {standing.outdated()}; restart the container"
+        if why := standing.outdated():
+            if record.get("outdated") != why:
+                about.error("outdated", reason=f"{why}; restart the container")
+                record["outdated"] = why
+                records.add(host.store, record)
+            yield "outdated", f"{who}: {why}; restart the container"
 
 
 def check(host: Host, log: Log, *, create_cdi: bool, first: bool) -> dict[str, int]:

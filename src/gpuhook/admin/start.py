@@ -2,7 +2,7 @@
 
 import posix
 
-from ..base import deadline
+from ..base import deadline, files
 from ..core import request
 from ..host import Host
 from ..host.journal import Journal
@@ -11,6 +11,8 @@ from ..model.errors import Refusal, quoted, wrong_stage
 from ..model.spec import Spec
 from ..oci.bundle import State
 from .prepare import admit_on_ready_host
+
+DEV_NULL = (1, 3)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,9 +24,25 @@ def _is_inside(stage: str, state: State) -> bool:
     return stage == "createContainer" or (not stage and state.pid in (0, 1, posix.getppid()))
 
 
+def borrow_stderr(state: State) -> None:
+    """crun gives a hook /dev/null, but engines show what crun itself has written.
+
+    It comes first, since it needs capabilities that we give up.
+    """
+    if state.is_cruns and files.device(files.stat("/proc/self/fd/2")) == DEV_NULL:
+        parent = files.text("/proc/self/status").partition("\nPPid:")[2].split()[0]
+        flags = posix.O_WRONLY | posix.O_APPEND | posix.O_NONBLOCK | posix.O_NOCTTY
+        try:
+            with files.Descriptor(posix.open(f"/proc/{parent}/fd/2", flags)) as theirs:
+                posix.dup2(theirs, 2)
+        except OSError:
+            pass
+
+
 def serve(stage: str, state: State, spec: Spec) -> int:
     """Returns the hook's exit status."""
     deadline.arm()
+    borrow_stderr(state)
     inside = _is_inside(stage, state)
     host = Host.current(in_containers_user_namespace=inside and "user" in spec.namespaces)
     with Journal(host, state.id, spec) as journal:
@@ -91,6 +109,7 @@ def _record(decision: Decision, target: "Target", host: Host, journal: Journal) 
     gpus = [gpu.name for gpu in plan.gpus]
     record: records.Record = {
         **journal.labels,
+        "outdated": "",
         "source": source,
         "gpus": gpus,
         "ids": [[gpu.vendor, gpu.lasting_id] for gpu in plan.gpus],
@@ -123,6 +142,7 @@ def without_spec(error: Exception, stage: str, state: State | None) -> int:
     deadline.arm()
     host, asks = Host.current(), True
     if state:
+        borrow_stderr(state)
         inside = _is_inside(stage, state)
         pid = linux.parent("self") if inside else state.pid
         try:

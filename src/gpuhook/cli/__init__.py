@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import sys
 from typing import Any
 
 import click
@@ -10,8 +11,8 @@ from .. import __version__
 from ..model.errors import Refusal, explain
 
 # Each is the file of that name here. One named "list" would hide the builtin in this package.
-COMMANDS = """cdi config demo doctor hook-config inspect list nri repair retire setup status verify
-watch"""
+COMMANDS = """cdi config demo doctor hook-config inspect list nri pod repair retire setup status
+verify watch"""
 
 
 class Commands(click.Group):
@@ -43,7 +44,8 @@ class Commands(click.Group):
 
 @click.group("gpuhook", cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, message="%(prog)s %(version)s")
-def main() -> None:
+@click.pass_context
+def main(context: click.Context) -> None:
     """Give containers exactly the GPUs they were allocated.
 
     \b
@@ -54,3 +56,7 @@ def main() -> None:
       gpuhook verify                start a container on each real GPU
       gpuhook inspect ./bundle      what would this container get, and why?
     """
+    if "GPUHOOK_HOST_FOLDER" in os.environ and context.invoked_subcommand != "pod":
+        from ..nri import pod
+
+        pod.become(sys.argv[1:])

@@ -31,6 +31,8 @@ class Journal(files.Owner):
         super().__init__()
         pod, name = (spec.pod, spec.name) if spec else (None, None)
         self.labels: Labels = {"container": container, "pod": pod, "name": name}
+        if spec and spec.pod_uid:
+            self.labels["pod_uid"] = spec.pod_uid
         self._path = path(host)
         self._fd: int | None = None
 
@@ -50,10 +52,10 @@ class Journal(files.Owner):
     def ignored(self, decision: "Decision") -> None:
         for wish, why in decision.ignored():
             fields = {"source": wish.source, "request": str(wish), "reason": why.text}
-            self.write("ignored", "warning", **fields, code=why.code)
+            self.write("ignored", "warning", **fields, code=why.code, blanket=wish.is_blanket())
 
     def failed(self, error: BaseException, *, refused: bool) -> None:
-        """A refusal goes to stderr too, and to the log because crun drops stderr."""
+        """A refusal goes to stderr too, for the container's owner."""
         reason = explain(error)
         code = error.code if isinstance(error, Refusal) else type(error).__name__
         deadline.arm(LAST_SECONDS)  # whatever broke the start may hang these too

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         container: str | None
         pod: str | None
         name: str | None
+        pod_uid: NotRequired[str]  # with it, `pod` is the engine's own word
 
     class Record(Labels):
         """As it is stored. Release 0.1 wrote no `ids`."""
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
         started: int
         cgroup: StoredCgroup | None
         cgroup_id: int | None
+        outdated: NotRequired[str]  # what has been logged of that
 
 
 PREFIX = "container-"
@@ -41,6 +43,10 @@ PREFIX = "container-"
 def add(store: Store, record: "Record") -> bool:
     sweep(store)
     return store.put(f"{PREFIX}{record['pid']}", record)
+
+
+def labels(record: "Record") -> dict[str, object]:
+    return {k: v for k, v in record.items() if k in ("container", "pod", "name", "pod_uid")}
 
 
 def running(store: Store) -> "list[Record]":

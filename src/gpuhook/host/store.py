@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 FOLDER = "/run/gpuhook"
 LOCK_WAIT_SECONDS = 8
+PLUGIN = "nri"  # held while an NRI plugin of ours is connected
 
 
 class Store:
@@ -79,6 +80,35 @@ class Store:
                     posix.close(lock)
         return value
 
+    def hold(self, name: str) -> files.Owner:
+        """A sign that lasts until it is closed, or its process ends."""
+        import fcntl
+
+        sign = files.Owner()
+        if (lock := self._open_lock(name)) is not None:
+            fcntl.flock(sign.own(lock), fcntl.LOCK_SH)
+        return sign
+
+    def is_held(self, name: str) -> bool:
+        import fcntl
+
+        with files.Owner() as opened:
+            try:
+                if (lock := self._open_lock(name)) is not None:
+                    fcntl.flock(opened.own(lock), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+        return False
+
+    def _open_lock(self, name: str) -> int | None:
+        flags = posix.O_CREAT | posix.O_NOFOLLOW | posix.O_NONBLOCK
+        try:
+            return (
+                posix.open(f"{self.folder}/{name}.lock", flags, 0o600) if self._prepare() else None
+            )
+        except OSError:
+            return None
+
     def _prepare(self) -> bool:
         try:
             if self.writable and not files.stat(self.folder, follow_links=False):
@@ -94,12 +124,7 @@ class Store:
         import fcntl
         import time
 
-        if not self._prepare():
-            return None
-        try:
-            flags = posix.O_CREAT | posix.O_NOFOLLOW | posix.O_NONBLOCK
-            lock = posix.open(f"{self.folder}/{name}.lock", flags, 0o600)
-        except OSError:
+        if (lock := self._open_lock(name)) is None:
             return None
         deadline = time.monotonic() + LOCK_WAIT_SECONDS
         while time.monotonic() < deadline:

@@ -33,9 +33,9 @@ class Spec:
         self.root = ""
         self.cgroups_path = ""
         self.mount_label = ""
-        self.pod_namespace = ""  # only where the engine itself has told it, through NRI
+        self.pod_namespace = self.pod_uid = ""  # only where the engine has told them, through NRI
         self.promised: Numbers | None = None  # what our NRI plugin had the engine allow
-        # What people call it. A pod can forge these, so they only label.
+        # What people call it. Without NRI a pod can forge these, so they only label.
         self.pod: str | None = None
         self.name: str | None = None
 

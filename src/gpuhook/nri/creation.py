@@ -31,7 +31,9 @@ def edits_for(spec: Spec, container: str, host: Host, *, has_hook: bool) -> Edit
         if not decision.plan:
             if not has_hook:
                 journal.ignored(decision)
-            return None
+            # Only our entry tells the hook whose pod it is, which an event needs.
+            is_news = has_hook and not all(wish.is_blanket() for wish, _ in decision.verdicts)
+            return hook_alone(spec) if is_news else None
     return _with_nodes(edits.of(decision, spec, host), spec, is_whole=not decision.plan.modules)
 
 

@@ -1,17 +1,16 @@
-"""What /metrics shows. Hooks are processes of their own, so their verdicts come from the log."""
+"""What /metrics shows."""
 
-import json
-import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from prometheus_client import REGISTRY, Gauge, Histogram, start_http_server
+from prometheus_client import Gauge, Histogram
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from ..admin import watch
 from ..host import Host, journal, records
+from .tail import Tail
 
 CONNECTED = Gauge("gpuhook_nri_connected", "1 while the engine asks us about each container.")
 BUCKETS = (0.0001, 0.0002, 0.0005, 0.001, 0.002, 0.005, 0.02, 0.1, 0.5, 2)
@@ -24,17 +23,16 @@ class Node(Collector):
         self._host = host
         self._counts: Counter[tuple[str, str]] = Counter()
         self._lock = threading.Lock()  # each scrape has a thread
-        path = journal.path(host())
-        self._read_to = (
-            (os.stat(path).st_ino, os.stat(path).st_size) if os.path.exists(path) else (0, 0)
-        )
+        self._tail = Tail(journal.path(host()))
 
     def collect(self) -> Iterator[Metric]:
         host = self._host()
         text = "Verdicts on requests. A grant's reason is its source."
         verdicts = CounterMetricFamily("gpuhook_verdicts", text, labels=["verdict", "reason"])
         with self._lock:
-            self._count(journal.path(host))
+            for entry in self._tail.entries(journal.path(host)):
+                if entry.get("event") in COUNTED:
+                    self._counts[entry["event"], str(entry.get("code") or entry.get("source"))] += 1
             for labels, count in self._counts.items():
                 verdicts.add_metric(labels, count)
         yield verdicts
@@ -49,30 +47,3 @@ class Node(Collector):
             kind, text = watch.METRICS[name]
             family = CounterMetricFamily if kind == "counter" else GaugeMetricFamily
             yield family(f"gpuhook_{name}", text, value)
-
-    def _count(self, path: str) -> None:
-        """The lines since the last time, also where the log has rotated since."""
-        inode, offset = self._read_to
-        for name in filter(os.path.exists, (f"{path}.1", path)):
-            with open(name, "rb") as file:
-                now = os.fstat(file.fileno()).st_ino
-                if now == inode or name == path:
-                    file.seek(offset if now == inode else 0)
-                    end = file.tell()
-                    for line in (line for line in file if line.endswith(b"\n")):
-                        self._add(line)
-                        end += len(line)
-                    self._read_to = (now, end)
-
-    def _add(self, line: bytes) -> None:
-        try:
-            entry = dict(json.loads(line))
-        except (ValueError, TypeError):
-            return
-        if entry.get("event") in COUNTED:
-            self._counts[entry["event"], str(entry.get("code") or entry.get("source"))] += 1
-
-
-def serve(address: str, port: int, host: Callable[[], Host]) -> None:
-    REGISTRY.register(Node(host))
-    start_http_server(port, address)

@@ -10,11 +10,12 @@ from ..admin.logs import Log
 from ..base import programs
 from ..core import request
 from ..host import Host
+from ..host.store import FOLDER, PLUGIN, Store
 from ..model.decision import Edits
 from ..model.errors import Refusal, explain
 from ..model.spec import Spec
 from ..oci.bundle import PLUGINS_VARIABLE
-from . import creation, metrics, translate, unserved, wire
+from . import LAST_USE, creation, metrics, translate, unserved, wire
 from .schema import Message, messages
 
 SOCKET = "/var/run/nri/nri.sock"
@@ -33,28 +34,30 @@ NRI_IS_OFF = (
 class Plugin:
     def __init__(self, host: Callable[[], Host], log: Log) -> None:
         self._host, self._log = host, log
+        self.fault = "not connected yet"  # empty while the engine asks us
         # Threads, since the driver can hang them. Whoever finds the first busy does not wait.
         self._planner, self._janitor = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
         self._planning: Future[Edits | None] | None = None
         self._pods: dict[bytes, Message] = {}
         self._running: list[Message] = []
 
-    def run(self, path: str) -> None:
+    def run(self, path: str, own_pod: dict[str, str]) -> None:
         """For ever. Each new cause of a failure is logged once."""
-        last = ""
         while True:
             try:
                 with socket.socket(socket.AF_UNIX) as engine:
                     engine.connect(path)
-                    self._converse(engine)
-                last, reason = "", "the engine has closed the connection"
+                    with Store(FOLDER).hold(PLUGIN):
+                        self._converse(engine)
+                reason = "the engine has closed the connection"
             except (FileNotFoundError, ConnectionRefusedError):
                 reason = f"no engine listens on {path}; start it, or {NRI_IS_OFF}"
             except (OSError, wire.Broken) as error:
                 reason = f"{path}: {error}"
             metrics.CONNECTED.set(0)
-            if reason != last:
-                self._log.warning("disconnected", reason=(last := reason))
+            if reason != self.fault:
+                self._log.warning("disconnected", reason=reason, **own_pod)
+            self.fault = reason
             time.sleep(RETRY_SECONDS)
 
     def _converse(self, engine: socket.socket) -> None:
@@ -100,6 +103,8 @@ class Plugin:
         if any(entry.startswith(PLUGINS_VARIABLE) for env in hooks for entry in env):
             return None  # our other instance, during an upgrade
         made = self._edits(spec, fsdecode(message.container.id), has_hook=bool(hooks))
+        if made:
+            Store(FOLDER).put(LAST_USE, time.monotonic())
         return made and messages.CreationReply(adjust=translate.to_adjustment(made, spec))
 
     def _edits(self, spec: Spec, container: str, *, has_hook: bool) -> Edits | None:
@@ -127,6 +132,7 @@ class Plugin:
             self._log.info("connected", containers=len(self._running))
             self._pods, self._running = {}, []
             metrics.CONNECTED.set(1)
+            self.fault = ""
         return messages.StateReply(more=state.more)
 
     def _look_at(self, pod: Message, container: Message) -> None:

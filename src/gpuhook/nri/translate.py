@@ -23,7 +23,7 @@ def to_spec(pod: Message, container: Message) -> Spec:
         access = fsdecode(r.access)
         spec.rules.append(Rule(allow=r.allow, kind=r.type, major=major, minor=minor, access=access))
     spec.namespaces = {namespace.type for namespace in linux.namespaces}
-    spec.pod_namespace = fsdecode(pod.namespace)
+    spec.pod_namespace, spec.pod_uid = fsdecode(pod.namespace), fsdecode(pod.uid)
     spec.pod = f"{spec.pod_namespace}/{fsdecode(pod.name)}"[:320]
     spec.name = fsdecode(container.name)[:256]
     return spec
@@ -54,7 +54,7 @@ def to_adjustment(edits: Edits, spec: Spec) -> Message:
         adjust.mounts.add(destination=b"-" + place)  # the engine's, which it has ID-mapped
         options = [b"rbind", b"rprivate", b"ro"]
         adjust.mounts.add(destination=place, type=b"bind", source=b"/dev/null", options=options)
-    told = bundle.plugins_variable(spec.pod_namespace, sorted(set(edits.nodes.values())))
+    told = bundle.plugins_variable(spec, sorted(set(edits.nodes.values())))
     for hook in edits.hooks:
         entry = adjust.hooks.create_runtime.add(path=fsencode(hook["path"]))
         entry.args.extend(map(fsencode, hook["args"]))

@@ -38,6 +38,7 @@ def end_if_allocated(spec: Spec, container: str, pid: int, host: Host, log: Log)
             if not all(served.has_gpus(wish.vendor, image, host) for wish in wishes):
                 linux.pidfd_send_signal(process, signal.SIGKILL)
                 about = log.bind(container=container, pod=spec.pod, name=spec.name)
+                about = about.bind(pod_uid=spec.pod_uid)
                 about.warning("ended", reason=f"{REASON}; {REMEDY}", code="unserved")
     except (ProcessLookupError, FileNotFoundError):
         pass

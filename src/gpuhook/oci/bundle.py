@@ -22,10 +22,11 @@ class State:
         self.pid: int | None = fields["pid"] if type(fields.get("pid")) is int else None
         self.has_stopped = fields.get("status") == "stopped"
         folder, root = fields.get("bundle"), fields.get("root")
+        self.is_cruns = isinstance(root, str)  # no other's state has a "root"
         # crun loses its working folder when it makes devices for a user namespace, and reports
         # "/". Its container's process is still in the bundle. runc's is in the image by now, so
-        # this must never apply to it; only crun's state has a "root".
-        if folder == "/" and isinstance(root, str):
+        # this must never apply to it.
+        if folder == "/" and self.is_cruns:
             try:
                 found = posix.readlink(f"/proc/{self.pid}/cwd")
                 folder = folder if f"{found}/".startswith(root.rstrip("/") + "/") else found
@@ -121,26 +122,28 @@ def to_spec(config: Json, path: str) -> Spec:
     spec.root = get(get(config, "", "root", dict), "root.", "path", str)
     spec.cgroups_path = get(linux, "linux.", "cgroupsPath", str)
     spec.mount_label = get(linux, "linux.", "mountLabel", str)
-    for at, hook in items(get(config, "", "hooks", dict), "hooks.", "createRuntime", dict):
-        for variable in map(str, get(hook, at, "env", list)):
-            if variable.startswith(PLUGINS_VARIABLE):
-                _add_plugins_facts(spec, variable)
     note = get(config, "", "annotations", dict).get
     pod = note("io.kubernetes.pod.name") or note("io.kubernetes.cri.sandbox-name")
     space = note("io.kubernetes.pod.namespace") or note("io.kubernetes.cri.sandbox-namespace")
     name = note("io.kubernetes.container.name") or note("io.kubernetes.cri.container-name")
     spec.pod = (f"{space}/{pod}" if space else f"{pod}")[:320] if pod else None
     spec.name = f"{name}"[:256] if name else None
+    for at, hook in items(get(config, "", "hooks", dict), "hooks.", "createRuntime", dict):
+        for variable in map(str, get(hook, at, "env", list)):
+            if variable.startswith(PLUGINS_VARIABLE):
+                _add_plugins_facts(spec, variable)
     return spec
 
 
-def plugins_variable(namespace: str, numbers: Numbers) -> str:
+def plugins_variable(spec: Spec, numbers: Numbers) -> str:
     """What the NRI plugin tells the hook."""
-    return PLUGINS_VARIABLE + fastjson.dumps([namespace, numbers]).decode()
+    facts = {"namespace": spec.pod_namespace, "pod": spec.pod, "uid": spec.pod_uid}
+    return PLUGINS_VARIABLE + fastjson.dumps(facts | {"numbers": numbers}).decode()
 
 
 def _add_plugins_facts(spec: Spec, variable: str) -> None:
-    spec.pod_namespace, numbers = fastjson.loads(variable.removeprefix(PLUGINS_VARIABLE).encode())
-    spec.promised = [(major, minor) for major, minor in numbers]
+    facts = fastjson.loads(variable.removeprefix(PLUGINS_VARIABLE).encode())
+    spec.pod_namespace, spec.pod, spec.pod_uid = facts["namespace"], facts["pod"], facts["uid"]
+    spec.promised = [(major, minor) for major, minor in facts["numbers"]]
     ours = set(spec.promised)  # they are no request of the engine's
     spec.nodes = [node for node in spec.nodes if node[1] not in ours]

@@ -7,6 +7,7 @@ from pathlib import Path
 from ...base.linux import child
 from ...base.programs import which
 from ...host import Host
+from ...host.store import PLUGIN
 from ...model.finding import Finding, Findings
 from ...oci.entry import is_our_hook
 from ...vendors import DOCKERS_HOOK, health
@@ -23,14 +24,17 @@ RUNTIME_FAULTS = (
 )
 
 
-def registration(_host: Host) -> Findings:
+def registration(host: Host) -> Findings:
     present = engines.installed()
     if not present:
         yield Finding("engines", "warn", "no container engine is installed", "install one")
     cdi_folders = list(cdi.FOLDERS)
     for engine in present:
         if found := engines.survey(engine, Root(Path("/"))):
-            yield _is_called(engine, found, has_docker="docker" in present)
+            if engine in ("containerd", "crio") and host.store.is_held(PLUGIN):
+                yield Finding("engines", "ok", f"{engine} calls gpuhook through NRI")
+            else:
+                yield _is_called(engine, found, has_docker="docker" in present)
             yield from _ways_past_us(engine, found)
             cdi_folders += map(Path, found.cdi_folders)
     for path, spec in cdi.others({folder.resolve() for folder in cdi_folders}).items():

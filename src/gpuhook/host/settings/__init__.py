@@ -7,14 +7,18 @@ from .defaults import Settings
 
 MAIN_FILE = "/etc/gpuhook/config.toml"
 DROP_INS = "/etc/gpuhook/conf.d"
-SNAPSHOT = "settings.json"
+CHARTS_FILE = f"{__file__.rpartition('/')[0]}/chart.toml"  # only in a tree that a pod installed
+_CHARTS_STAMP = files.stamp(CHARTS_FILE)
+# Beside a package, or during an upgrade, two installations must not take turns at one snapshot.
+SNAPSHOT = f"settings-{_CHARTS_STAMP[1]}.json" if _CHARTS_STAMP else "settings.json"
 
 
 def paths(prefix: str = "") -> list[str]:
     """The files, in the order in which they apply."""
     found = files.names(prefix + DROP_INS)
     names = [name for name in found if name.endswith(".toml") and not name.startswith(".")]
-    return [prefix + MAIN_FILE] + [f"{prefix}{DROP_INS}/{name}" for name in names]
+    drop_ins = [f"{prefix}{DROP_INS}/{name}" for name in names]
+    return [prefix + MAIN_FILE, *drop_ins, *([CHARTS_FILE] if _CHARTS_STAMP else [])]
 
 
 def load(store: Store, prefix: str = "", *, checked: bool = True) -> Settings:

@@ -21,8 +21,12 @@ def _program(name: str) -> str:
     return name
 
 
-Path = Annotated[str, AfterValidator(_absolute)]
-OptionalPath = Annotated[str, AfterValidator(lambda path: path and _absolute(path))]
+Path = Annotated[str, AfterValidator(_absolute), Field(json_schema_extra={"pattern": "^/"})]
+OptionalPath = Annotated[
+    str,
+    AfterValidator(lambda path: path and _absolute(path)),
+    Field(json_schema_extra={"pattern": "^(/|$)"}),
+]
 Program = Annotated[str, AfterValidator(_program)]
 Namespace = Annotated[str, Field(pattern="^[a-z0-9-]{1,63}$")]
 Capability = Literal["compute", "utility", "graphics", "video", "display", "ngx", "compat32"]

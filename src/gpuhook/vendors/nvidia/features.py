@@ -40,7 +40,7 @@ def add(plan: Plan, devices: list[Device], spec: Spec, decision: Decision, host:
             if feature == "gds":
                 _add_gds_files(plan, host)
         else:  # device plugins set these on every node
-            plan.note(f"no-{module}", f"{variable} is skipped: {module} is not loaded")
+            plan.note(f"no-{module}", f"{variable} is skipped: {module} is not loaded; load it")
     _add_imex_channels(plan, spec, decision, host)
     _add_mig_management(plan, devices, spec.env, decision, host)
 

@@ -1,0 +1,7 @@
+apiVersion: v2
+name: gpuhook
+description: Gives pods exactly the GPUs they were allocated, as an NRI plugin on each node
+type: application
+version: 0.2.0
+appVersion: 0.2.0
+kubeVersion: ">= 1.25.0-0"

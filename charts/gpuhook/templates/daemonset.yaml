@@ -1,0 +1,80 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: {{ include "gpuhook.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "gpuhook.labels" . | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- include "gpuhook.selector" . | nindent 6 }}
+  # The new pod is connected before the old one goes, so no container starts between the two.
+  updateStrategy:
+    rollingUpdate: {maxSurge: 25%, maxUnavailable: 0}
+  template:
+    metadata:
+      labels:
+        {{- merge (include "gpuhook.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      {{- $annotations := dict "prometheus.io/scrape" "true" "prometheus.io/port" (toString .Values.port) }}
+      {{- if include "gpuhook.openshift" . }}
+      {{- $_ := set $annotations "openshift.io/required-scc" "privileged" }}
+      {{- end }}
+      annotations: {{- mergeOverwrite $annotations .Values.podAnnotations | toYaml | nindent 8 }}
+    spec:
+      serviceAccountName: {{ include "gpuhook.name" . }}
+      automountServiceAccountToken: {{ .Values.events }}
+      enableServiceLinks: false
+      hostPID: true
+      terminationGracePeriodSeconds: 45
+      priorityClassName: {{ .Values.priorityClassName | quote }}
+      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+      tolerations: {{ toJson .Values.tolerations }}
+      nodeSelector: {{ toJson .Values.nodeSelector }}
+      affinity: {{ toJson .Values.affinity }}
+      containers:
+        - name: gpuhook
+          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - pod
+            {{- range .Values.cdiHookPaths }}
+            - {{ include "gpuhook.text" (print "--cdi-hook=" .) }}
+            {{- end }}
+            - "--"
+            - {{ include "gpuhook.text" (print "--socket=" .Values.nriSocket) }}
+            - --metrics-address=$(POD_IP)
+            - --metrics-port={{ .Values.port }}
+            - --node=$(NODE_NAME)
+            - --pod
+            - $(POD_NAMESPACE)/$(POD_NAME)
+            - $(POD_UID)
+          env:
+            - name: GPUHOOK_HOST_FOLDER
+              value: {{ include "gpuhook.text" .Values.hostFolder }}
+            - name: GPUHOOK_SETTINGS
+              value: {{ include "gpuhook.text" (toToml .Values.settings) }}
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            - {name: POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
+          ports:
+            - {name: metrics, containerPort: {{ .Values.port }}}
+          securityContext:
+            privileged: true
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+          resources: {{ toJson .Values.resources }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          startupProbe:
+            httpGet: {path: /livez, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 150
+          livenessProbe:
+            httpGet: {path: /livez, port: metrics}
+            periodSeconds: 30
+            timeoutSeconds: 15
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 5

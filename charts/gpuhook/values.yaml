@@ -1,0 +1,43 @@
+image:
+  # Where you have pushed the image that scripts/package builds.
+  repository: localhost/gpuhook
+  tag: ""  # the chart's own version
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# gpuhook's settings, under the keys of docs/settings.md. They win over a node's /etc/gpuhook.
+settings: {}
+
+# Where each pod keeps its copy of gpuhook on the host. Programs must be able to run from there,
+# and only root may write to it.
+hostFolder: /var/lib/gpuhook/pods
+
+# The engine's NRI socket on the host.
+nriSocket: /var/run/nri/nri.sock
+
+# Paths on the host at which other tools' CDI specs call NVIDIA's hook, such as
+# /usr/bin/nvidia-ctk. Each that is free becomes a link to gpuhook-cdi-hook.
+cdiHookPaths: []
+
+# Send Kubernetes events. Without them the pod needs no rights in the cluster.
+events: true
+
+# /metrics and the probes, on the pod's own address.
+port: 9464
+
+# Let the pod use OpenShift's privileged SCC. Helm sees the need by itself, except in `template`.
+openshift: false
+
+# No limit on the CPU: every start on the node would wait for a throttled plugin.
+resources:
+  requests: {cpu: 20m, memory: 96Mi}
+  limits: {memory: 384Mi}
+
+priorityClassName: system-node-critical
+tolerations:
+  - operator: Exists
+nodeSelector:
+  kubernetes.io/os: linux
+affinity: {}
+podLabels: {}
+podAnnotations: {}

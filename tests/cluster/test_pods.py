@@ -1,0 +1,89 @@
+"""What pods get from a real kubelet and a device plugin, on each way in."""
+
+import json
+
+import pytest
+from support import pods
+from support.container import verdicts
+from support.pods import ONE_GPU
+from support.programs import wait_for
+
+STRATEGIES = ("markers", "specs")
+RESTRICTED = {
+    "runAsUser": 1000,
+    "readOnlyRootFilesystem": True,
+    "allowPrivilegeEscalation": False,
+    "capabilities": {"drop": ["ALL"]},
+}
+GDRCOPY = {"env": [{"name": "NVIDIA_GDRCOPY", "value": "enabled"}]}
+PODS = {
+    "one": ONE_GPU,
+    "two": {"resources": {"limits": {"nvidia.com/gpu": 2}}},
+    "restricted": ONE_GPU | GDRCOPY | {"securityContext": RESTRICTED},
+    "mig": {"resources": {"limits": {"nvidia.com/mig-1g": 1}}},
+}
+
+
+def test_pods_start_under_each_strategy(node, cluster):
+    for strategy in reversed(STRATEGIES):
+        node.order("allocate_by", strategy)
+        pods.start(cluster, {f"{strategy}-{name}": pod for name, pod in PODS.items()})
+    pods.start(cluster, {"none": {}})
+    assert set(pods.restarts(cluster).values()) == {0}
+
+
+def test_pods_get_disjoint_gpus_whatever_their_image_says(node):
+    sets = [node.minors(f"{strategy}-{name}") for strategy in STRATEGIES for name in ("one", "two")]
+    assert [len(found) for found in sets] == [1, 2, 1, 2]
+    assert len({minor for found in sets for minor in found}) == 6
+    assert node.minors("none") == []
+    names = ("markers-one", "specs-one", "none")
+    libraries = [node.execute(pod, "probe dlopen libcuda.so.1") for pod in names]
+    assert ["gpuhook" in path for path in libraries] == [True, True, False]
+
+
+def test_a_restricted_pod_opens_gdrdrv(node):
+    for strategy in STRATEGIES:
+        assert verdicts(node.execute(f"{strategy}-restricted", "probe open /dev/gdrdrv")) == [True]
+
+
+def test_grants_outlast_the_cpu_manager_and_a_reload(node, cluster):
+    def cpus(pod):
+        return node.execute(pod, "grep Cpus_allowed_list /proc/self/status").split()[-1]
+
+    assert cpus("markers-mig") == "0-1"
+    limits = {"cpu": 1, "memory": "200Mi", "nvidia.com/gpu": 1}
+    pods.start(cluster, {"guaranteed": {"resources": {"limits": limits}}})
+    names = ("guaranteed", "markers-mig", "specs-mig")
+    wait_for(lambda: list(map(cpus, names)) == ["1", "0", "0"], 200)
+    node.sh("systemctl daemon-reload")
+    listed = json.loads(pods.gpuhook(node, "status", "--json"))["containers"]
+    for entry in listed:  # a sibling in each pod's slice, for the reload to take effect
+        path = node.sh(f"cat /proc/{entry['pid']}/cgroup").strip().split("/")
+        above = [part for part in path if part.endswith(".slice")][-1]
+        node.sh(f"systemd-run --quiet --scope --slice={above} true")
+    assert len(listed) == 9 and "holds" in pods.gpuhook(node, "status")
+    for entry in listed:
+        pod = entry["pod"].removeprefix("default/")
+        assert all(verdicts(node.execute(pod, "probe open " + " ".join(entry["devices"])))), pod
+    assert len(node.minors("guaranteed")) == 1
+    caps = [set(node.execute(f"{s}-mig", "ls /dev/nvidia-caps").split()) for s in STRATEGIES]
+    assert [len(names) for names in caps] == [2, 2] and not caps[0] & caps[1]
+    assert "repaired" not in node.sh("cat /var/log/gpuhook.log")
+    pods.delete(cluster, "guaranteed", *(f"{s}-{n}" for s in STRATEGIES for n in list(PODS)[1:]))
+
+
+def test_the_owner_sees_why_a_pod_is_refused(cluster):
+    wish = {"env": [{"name": "NVIDIA_DRIVER_CAPABILITIES", "value": "sound"}]}
+    cluster.apply(pods.pod("refused", ONE_GPU | wish))
+    line = pods.await_event(cluster, "kubelet", "'sound' is unknown", about=["refused"])
+    assert "choose from" in line
+
+
+@pytest.mark.ways("containerd1")
+def test_where_nri_is_off_the_chart_is_not_ready_and_says_why(node, cluster):
+    node.load("*.oci.tar")
+    pods.install(cluster)
+    pods.await_event(cluster, "NRIUnavailable", "disable = false", about=["--namespace=gpuhook"])
+    pods.await_event(cluster, "Readiness probe failed", "503", about=["--namespace=gpuhook"])
+    assert not pods.ours(cluster)[0]["status"]["containerStatuses"][0]["ready"]

@@ -1,0 +1,80 @@
+"""QEMU guests: their cached images, and the command that boots one."""
+
+import os
+import shutil
+import subprocess
+
+from .programs import PROJECT, TESTS
+from .real_files import CACHE, built
+
+HERE = TESTS / "guest"
+# In the guest's tree, at this machine's speed: the SELinux policy with our module in it.
+BUILD_POLICY = """set -e
+mkdir "$0/upper" "$0/work" "$0/root"
+mount -t overlay overlay -o "lowerdir=$1/root,upperdir=$0/upper,workdir=$0/work" "$0/root"
+cp "$2" "$0/root/gpuhook.cil"
+chroot "$0/root" semodule -n -i /gpuhook.cil
+cp -r "$0/root/etc/selinux/default/policy" "$0"
+"""
+
+
+def in_private_mounts(*command):
+    subprocess.run(["unshare", "--mount", *command], check=True)
+
+
+def image():
+    recipe = HERE / "build-image"
+    return built("guest", [recipe], lambda folder: in_private_mounts(recipe, folder))
+
+
+def older_image():
+    recipe = HERE / "build-older-image"
+    recipes = [HERE / "build-image", recipe]
+    return built("older-guest", recipes, lambda folder: in_private_mounts(recipe, folder, image()))
+
+
+def driver_image():
+    recipe = HERE / "build-driver-image"
+    recipes = [HERE / "build-image", recipe, HERE / "decoy/decoy.c"]
+    return built("driver-guest", recipes, lambda folder: in_private_mounts(recipe, folder, image()))
+
+
+def policy():
+    module = PROJECT / "packaging/gpuhook.cil"
+    recipes = [HERE / "build-image", module]
+    return built(
+        "policy",
+        recipes,
+        lambda to: in_private_mounts("sh", "-c", BUILD_POLICY, to, image(), module),
+    )
+
+
+def lack():
+    """Why this machine can have no guest, if so."""
+    if os.uname().machine != "x86_64" or not shutil.which("mmdebstrap"):
+        return "the guest is built with Debian's mmdebstrap, on x86-64"
+    return ""
+
+
+def write_disk(payload, script, path):
+    """At each boot the guest mounts it at /payload, and runs `script`."""
+    (payload / "run").write_text(script)
+    command = ["mke2fs", "-q", "-t", "ext4", "-d", payload, path, "2G"]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+
+
+def console(name):
+    return CACHE / f"console-{name}.log"
+
+
+def qemu(name, vmlinuz, arguments, disks, cores):
+    """What the script prints comes out on standard output."""
+    common = "root=/dev/vda rw console=ttyS0 quiet mitigations=off"
+    return [
+        *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "Nehalem"),
+        *("-smp", str(cores), "-m", "4096", "-nodefaults", "-display", "none", "-snapshot"),
+        *("-kernel", vmlinuz, "-initrd", str(vmlinuz).replace("vmlinuz", "initrd.img")),
+        *("-append", f"{common} {arguments}", "-device", "virtio-rng-pci"),
+        *(word for disk in disks for word in ("-drive", f"file={disk},format=raw,if=virtio")),
+        *("-serial", f"file:{console(name)}", "-serial", "stdio"),
+    ]

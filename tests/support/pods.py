@@ -1,0 +1,64 @@
+"""Pods of the tests' image, and gpuhook's chart, on a real cluster."""
+
+from .cri import IMAGE
+from .programs import PROJECT, wait_for
+
+CHART = PROJECT / "charts/gpuhook"
+RELEASE = ["--namespace=gpuhook", "gpuhook"]
+ONE_GPU = {"resources": {"limits": {"nvidia.com/gpu": 1}}}
+
+
+def pod(name, container, **more):
+    container = {"name": "app", "image": IMAGE, "imagePullPolicy": "Never"} | container
+    spec = {"hostNetwork": True, "terminationGracePeriodSeconds": 0, "containers": [container]}
+    spec |= {"automountServiceAccountToken": False} | more
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
+
+
+def start(cluster, pods, **more):
+    cluster.apply(*(pod(name, container, **more) for name, container in pods.items()))
+    cluster.kubectl("wait", "--for=condition=Ready", "--timeout=300s", "pod", *pods)
+
+
+def delete(cluster, *names):
+    cluster.kubectl("delete", "pod", "--grace-period=1", *names)
+
+
+def restarts(cluster):
+    """By pod, for those of the default namespace."""
+    statuses = {p["metadata"]["name"]: p["status"] for p in cluster.get("pods")["items"]}
+    return {
+        name: s.get("containerStatuses", [{}])[0].get("restartCount")
+        for name, s in statuses.items()
+    }
+
+
+def await_event(cluster, *words, about):
+    """The line of `kubectl describe` that has all the words."""
+
+    def line():
+        lines = cluster.kubectl("describe", "pod", *about).stdout.splitlines()
+        return next((line for line in lines if all(word in line for word in words)), None)
+
+    return wait_for(line, 200)
+
+
+def install(cluster, *options):
+    options += ("--set=resources.requests.cpu=0",)  # a Guaranteed pod needs the node's only one
+    cluster.helm("upgrade", "--install", "--create-namespace", *RELEASE, CHART, *options)
+
+
+def ours(cluster):
+    return cluster.get("--namespace=gpuhook", "pods")["items"]
+
+
+def await_rollout(cluster):
+    cluster.kubectl("--namespace=gpuhook", "rollout", "status", "ds/gpuhook", "--timeout=300s")
+
+
+def gpuhook(node, *words, check=True):
+    """As each way in runs it on the node."""
+    if not node.has_chart:
+        return node.sh(" ".join(["gpuhook", *words]), check)
+    words = ["--namespace=gpuhook", "exec", "ds/gpuhook", "--", "gpuhook", *words]
+    return node.cluster.kubectl(*words, check=check).stdout
