@@ -7,7 +7,7 @@ import click
 from click.shell_completion import get_completion_class
 from click_man.core import generate_man_page
 
-from gpuhook import __version__, hook, shim
+from gpuhook import __version__, cdi_hook, hook, shim
 from gpuhook.cli import main
 
 
@@ -26,6 +26,7 @@ top = click.Context(main)
 main.commands = {name: main.get_command(top, name) for name in main.list_commands(top)}
 write_pages(main, "gpuhook")
 write_pages(click.Command(None, help=hook.USAGE.partition("\n\n")[2]), "gpuhook-hook")
+write_pages(click.Command(None, help=cdi_hook.USAGE.partition("\n\n")[2]), "gpuhook-cdi-hook")
 write_pages(click.Command(None, help=shim.__doc__), "gpuhook-runc")
 for shell in ("bash", "zsh", "fish"):
     completion = get_completion_class(shell)(main, {}, "gpuhook", "_GPUHOOK_COMPLETE")

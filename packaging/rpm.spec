@@ -33,6 +33,18 @@ Lets any container select GPUs by NVIDIA_VISIBLE_DEVICES, and serves
 "docker run --gpus". For hosts such as Amazon ECS instances, and never for a
 shared cluster.
 
+%package toolkit-names
+Summary:        The programs of gpuhook under the names of NVIDIA's Container Toolkit
+License:        MIT
+BuildArch:      noarch
+Requires:       %{name} = %{version}-%{release}
+Conflicts:      nvidia-container-toolkit, nvidia-container-toolkit-base
+
+%description toolkit-names
+For engines, CDI specs and scripts that call nvidia-container-runtime, its hook,
+nvidia-cdi-hook or nvidia-ctk. Who gets which GPU stays as gpuhook's settings
+have it.
+
 %install
 "%{builder}" -EsSB "%{packaging}/builder/system.py" "%{tree}" "%{buildroot}" %{version}-%{release}
 
@@ -44,6 +56,7 @@ shared cluster.
 %license /usr/share/licenses/gpuhook
 %doc /usr/share/doc/gpuhook
 /usr/bin/gpuhook
+/usr/bin/gpuhook-cdi-hook
 /usr/bin/gpuhook-hook
 /usr/bin/gpuhook-runc
 /usr/lib64/gpuhook
@@ -63,6 +76,9 @@ shared cluster.
 %files single-tenant
 %config(noreplace) /etc/gpuhook/conf.d/50-single-tenant.toml
 /usr/bin/nvidia-container-runtime-hook
+
+%files toolkit-names
+/usr/bin/nvidia-*
 
 %changelog
 * Sat Jan 02 2027 The gpuhook developers - 0.2.0-1

@@ -18,6 +18,7 @@ GLIBC = (2, 28)
 GO_ARCH = {"x86_64": "amd64", "aarch64": "arm64"}
 NOW = int(os.environ.get("SOURCE_DATE_EPOCH") or time.time())
 PROGRAMS = {"gpuhook": "cli", "gpuhook-hook": "hook", "gpuhook-runc": "shim"}
+PROGRAMS["gpuhook-cdi-hook"] = "cdi_hook"
 
 
 @dataclass

@@ -22,6 +22,18 @@ Description: settings for gpuhook on hosts with one tenant
  "docker run --gpus". For hosts such as Amazon ECS instances, and never for a
  shared cluster.
 """
+TOOLKIT_NAMES = """Conflicts: nvidia-container-toolkit, nvidia-container-toolkit-base
+Description: gpuhook under the names of NVIDIA's Container Toolkit
+ For engines, CDI specs and scripts that call nvidia-container-runtime, its hook,
+ nvidia-cdi-hook or nvidia-ctk. Who gets which GPU stays as gpuhook's settings
+ have it.
+"""
+# The single-tenant package has that link too, and dpkg lets only one own it.
+DIVERT = f"dpkg-divert --package gpuhook-toolkit-names --quiet --rename %s /{system.DOCKERS_HOOK}"
+DIVERSION = {
+    "preinst": f"{DIVERT % '--add'}\n",
+    "postrm": f'case "$1" in remove | abort-install | disappear) {DIVERT % "--remove"} ;; esac\n',
+}
 # dpkg removes the old version's files right after its postrm, and containers may still need them.
 POSTRM = """if [ "$1" = upgrade ]; then sleep 5; fi
 if [ "$1" = remove ] && [ -d /run/systemd/system ]; then systemctl daemon-reload || :; fi
@@ -48,7 +60,10 @@ def write(build):
     fields = f"Depends: libc6 (>= {GLIBC[0]}.{GLIBC[1]})\n{MAIN}"
     first = _wrap(build, main, GO_ARCH[build.arch], fields, scripts | {"postrm": POSTRM})
     fields = f"Depends: gpuhook (= {version})\n{SINGLE_TENANT}"
-    return [first, _wrap(build, single, "all", fields, {"preinst": TAKE_BACK, "postrm": PUT_ASIDE})]
+    second = _wrap(build, single, "all", fields, {"preinst": TAKE_BACK, "postrm": PUT_ASIDE})
+    system.install_toolkit_names(names := build.work / "deb/gpuhook-toolkit-names")
+    fields = f"Depends: gpuhook (= {version})\n{TOOLKIT_NAMES}"
+    return [first, second, _wrap(build, names, "all", fields, DIVERSION)]
 
 
 def _wrap(build, root, arch, fields, scripts):
@@ -63,7 +78,8 @@ def _wrap(build, root, arch, fields, scripts):
         f"Maintainer: {MAINTAINER}\nInstalled-Size: {size}\nSection: admin\nPriority: optional\n"
     )
     put(control / "control", head + fields)
-    put(control / "conffiles", "".join(f"/{path}\n" for path in sums if path.parts[0] == "etc"))
+    if conffiles := "".join(f"/{path}\n" for path in sums if path.parts[0] == "etc"):
+        put(control / "conffiles", conffiles)
     put(control / "md5sums", "".join(f"{v}  {p}\n" for p, v in sums.items() if p.parts[0] != "etc"))
     for script, text in scripts.items():
         put(control / script, f"#!/bin/sh\nset -e\n{text}", 0o755)

@@ -9,6 +9,13 @@ from pathlib import Path
 from common import PROGRAMS, PROJECT, copy, launcher, link, write
 
 SINGLE_TENANT_SETTINGS = "etc/gpuhook/conf.d/50-single-tenant.toml"
+DOCKERS_HOOK = "usr/bin/nvidia-container-runtime-hook"
+TOOLKIT_NAMES = {
+    "nvidia-container-runtime": "gpuhook-runc",
+    "nvidia-container-runtime-hook": "gpuhook-hook",
+    "nvidia-cdi-hook": "gpuhook-cdi-hook",
+    "nvidia-ctk": "gpuhook-cdi-hook",
+}
 UNITS = "usr/lib/systemd/system"
 HEAD = """#!{0} -IS
 import posix, sys
@@ -40,10 +47,17 @@ def install(tree, root, build):
 
 def install_single_tenant(tree, root):
     copy(tree / "share/settings/single-tenant.toml", root / SINGLE_TENANT_SETTINGS)
-    link(root / "usr/bin/nvidia-container-runtime-hook", "gpuhook-hook")
+    link(root / DOCKERS_HOOK, "gpuhook-hook")
+
+
+def install_toolkit_names(root):
+    for name, program in TOOLKIT_NAMES.items():
+        link(root / "usr/bin" / name, program)
 
 
 if __name__ == "__main__":
     tree, root = map(Path, sys.argv[1:3])
     install(tree, root, sys.argv[3])
     install_single_tenant(tree, root)
+    (root / DOCKERS_HOOK).unlink()  # RPM lets two packages have the same link
+    install_toolkit_names(root)

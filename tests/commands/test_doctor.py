@@ -1,4 +1,4 @@
-"""Each of doctor's checks, provoked. Lost grants are in test_commands.py."""
+"""Each of doctor's checks, provoked. Others are in test_repair.py and test_bad_day.py."""
 
 import json
 import os
@@ -118,8 +118,8 @@ def test_nvidias_hook_runtime_and_spec(doctor):
     set_containerd_binary("/usr/local/nvidia/toolkit/nvidia-container-runtime")
     put(ROOT, "/etc/cdi/nvidia.yaml", "kind: nvidia.com/gpu")
     found = doctor()
-    assert "fail /etc/containers/oci/hooks.d/oci-nvidia-hook.json runs" in found
-    assert "fail containerd's default runtime runs" in found and "nvidia.yaml hands out" in found
+    assert "/etc/containers/oci/hooks.d/oci-nvidia-hook.json runs" in found
+    assert "containerd's default runtime runs" in found and "nvidia.yaml hands out" in found
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """The decision log."""
 
+import pytest
+from support.container import Refused
 from support.fixtures import everywhere
 from support.programs import log
 
@@ -8,7 +10,9 @@ from gpuhook.host import Host, journal
 
 
 @everywhere
-def test_a_refusal_is_logged_since_crun_drops_stderr(make):
+def test_a_refusal_is_logged_and_is_in_the_runtimes_own_output(make):
+    with pytest.raises(Refused, match="gpuhook: unknown GPU '8'"):
+        make("8").start()
     reason = make("7").refusal()
     assert "unknown GPU '7'" in reason and sim.uuid(3) in reason
 

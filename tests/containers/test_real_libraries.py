@@ -8,10 +8,10 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from support.container import volume
+from support.container import apply_cdi, volume
 from support.hosts import DRIVER
 from support.images import put
-from support.programs import gpuhook, notes, run
+from support.programs import BIN, gpuhook, notes, run
 from support.real_files import need
 
 from gpuhook.base.linux.mounts import mounted
@@ -199,11 +199,11 @@ def test_verify_loads_the_real_libraries_in_its_own_root(install, runtime):
     assert "nvmlInit_v2 returns" in output and "cuInit returns" in output and "0 failed" in output
 
 
-@pytest.mark.skipif(
-    not os.environ.get("GPUHOOK_PEER"), reason="GPUHOOK_PEER names no ready-built NVIDIA toolkit"
-)
-def test_each_path_of_the_toolkits_spec_works_here(install, debian):
+@pytest.fixture
+def toolkits_spec(install):
     """Its mock NVML reports a version, and the files are those of the real driver of that one."""
+    if not os.environ.get("GPUHOOK_PEER"):
+        pytest.skip("GPUHOOK_PEER names no ready-built NVIDIA toolkit")
     peer = Path(os.environ["GPUHOOK_PEER"])
     version = install(550)
     real = Path(f"{DRIVER}{LIB}/nvidia/current/libnvidia-ml.so.{version}")
@@ -211,7 +211,35 @@ def test_each_path_of_the_toolkits_spec_works_here(install, debian):
         run("mknod", f"{DRIVER}/dev/{name}", "c", 195, minor)
     with mounted(peer / real.name, real):
         generate = ["cdi", "generate", "--format=json", f"--driver-root={DRIVER}"]
-        edits = json.loads(run(peer / "nvidia-ctk", *generate).stdout)["containerEdits"]
+        generate.append(f"--nvidia-cdi-hook-path={peer}/nvidia-cdi-hook")
+        return json.loads(run(peer / "nvidia-ctk", *generate).stdout)
+
+
+@pytest.mark.parametrize("compat", [None, 575, 595])
+def test_the_toolkits_spec_gives_the_same_container_through_our_hook(toolkits_spec, debian, compat):
+    def seen(hook):
+        container = debian().with_simulated_procfs()
+        del container.config["hooks"]["createRuntime"]
+        apply_cdi(container.config, toolkits_spec, "0")
+        for entry in container.config["hooks"]["createContainer"]:
+            entry["path"] = hook or entry["path"]
+        (with_compat(container, compat) if compat else container).start()
+        cache = container.sh("ldconfig -p | grep ' => '").replace("=> /lib/", "=> /usr/lib/")
+        cache = cache.replace("/cuda-x/", "/cuda/")
+        # Of two entries with one name, the loader takes the first.
+        entries = dict(line.strip().split(" => ") for line in reversed(cache.splitlines()))
+        files = container.sh(r"find /usr /etc /dev -printf '%p %y %l\n' | grep -v /ld.so.conf.d/")
+        profile = container.sh("cat /etc/nvidia/*.d/10-container.conf | tr -d ' \\n'")
+        params = container.sh("cat /proc/driver/nvidia/params")
+        files = {line for line in files.splitlines() if not line.startswith("/dev/.gpuhook")}
+        return entries, files, profile, params, cuda(container, "libcuda.so.1")
+
+    for ours, theirs in zip(seen(str(BIN / "gpuhook-cdi-hook")), seen(None), strict=True):
+        assert ours == theirs
+
+
+def test_each_path_of_the_toolkits_spec_works_here(toolkits_spec, debian):
+    edits = toolkits_spec["containerEdits"]
     sources = {mount["containerPath"]: mount["hostPath"] for mount in edits["mounts"]}
     words = [word for hook in edits["hooks"] for word in hook["args"]]
     links = [word.partition("::")[2] for word in words if "::" in word]

@@ -42,7 +42,8 @@ def test_each_component_is_listed_with_its_licence(tmp_path):
 
 def test_the_deb_and_the_rpm_have_the_same_files():
     need("dpkg-deb")
-    for deb, rpm in (("gpuhook_*", "gpuhook-0*"), ("*-tenant_*", "*-tenant-*")):
+    pairs = {"gpuhook_*": "gpuhook-0*", "*-tenant_*": "*-tenant-*", "*-names_*": "*-names-*"}
+    for deb, rpm in pairs.items():
         deb, rpm = one(dist(), f"{deb}.deb"), one(dist(), f"{rpm}.rpm")
         rows = map(str.split, run("dpkg-deb", "--contents", deb).stdout.splitlines())
         in_deb = {(row[5][1:], row[0]) for row in rows if row[0][0] != "d"}
@@ -50,8 +51,9 @@ def test_the_deb_and_the_rpm_have_the_same_files():
         query = run("rpm", "-qp", "--qf", "[%{FILENAMES} %{FILEMODES:perms}\n]", rpm).stdout
         in_rpm = {tuple(row) for row in map(str.split, query.splitlines()) if row[1][0] != "d"}
         assert in_deb == in_rpm
-        conffiles = run("dpkg-deb", "--info", deb, "conffiles").stdout
-        assert conffiles == run("rpm", "-qpc", rpm).stdout != ""
+        conffiles = run("dpkg-deb", "--info", deb, "conffiles", check=False).stdout
+        assert conffiles == run("rpm", "-qpc", rpm).stdout
+        assert bool(conffiles) != ("names" in deb.name)
 
 
 def test_lintian_and_rpmlint():

@@ -114,6 +114,25 @@ def test_env_is_trusted_only_while_the_single_tenant_package_is_installed(manage
         assert node.container(make, env=["NVIDIA_VISIBLE_DEVICES=1"]).start().minors() == minors
 
 
+@pytest.mark.parametrize("manager", [Apt, Dnf])
+def test_the_toolkits_names_come_and_go_beside_the_single_tenant_package(manager, node, make):
+    manager = manager(node)
+    hook = node.path("/usr/bin/nvidia-container-runtime-hook")
+    for name in ("gpuhook", "gpuhook-toolkit-names"):
+        run(*manager.install(name, 1))
+    theirs = {"runtime": "nvidia-container-runtime", "env": ["NVIDIA_VISIBLE_DEVICES=1"]}
+    assert node.container(make, **theirs).start().minors() == []
+    assert node.container(make, "0", **theirs).start().minors() == [2]
+    assert "nvidia.com/gpu" in node.run("nvidia-ctk", "cdi", "generate").stdout
+    assert "unknown hook" in node.run("nvidia-cdi-hook", "odd").stderr
+    run(*manager.install("gpuhook-single-tenant", 1))
+    run(*manager.remove("gpuhook-toolkit-names"))
+    assert hook.exists() and not node.path("/usr/bin/nvidia-ctk").exists()
+    run(*manager.install("gpuhook-toolkit-names", 1))
+    run(*manager.remove("gpuhook-single-tenant"))
+    assert hook.exists()
+
+
 @pytest.fixture
 def this_machine(scratch, host):
     """Release 0.1's RPM needs the Python that it was built for."""

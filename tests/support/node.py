@@ -17,6 +17,7 @@ from .packages import dist
 from .programs import PROJECT, TESTS, wait_for
 
 AGENTS_PORT = 7000
+PLUGINS_SOCKET = "/var/lib/kubelet/device-plugins/kubelet.sock"
 BOOT = f"""set -e
 device=$(ls /sys/class/net | grep ^e)
 ip address add {NODE}/24 dev $device
@@ -147,9 +148,12 @@ class Node:
     def start_kubelet(self):
         # Not "kubelet": our units name that one, so systemd would keep it loaded.
         files = ["--config=/etc/kubelet.json", "--kubeconfig=/etc/kubeconfig"]
+        self.sh(f"rm -f {PLUGINS_SOCKET}")
         self.daemon("agent", "/payload/kubelet", *files, f"--node-ip={NODE}")
 
     def start_plugins(self):
+        """Not before the kubelet has cleared their folder."""
+        self.sh(f"until [ -e {PLUGINS_SOCKET} ]; do sleep 1; done")
         self.order("allocate_by", "markers")
         wait_for(lambda: "nvidia.com/mig-1g" in str(self.cluster.get("nodes")), 120)
 

@@ -11,7 +11,7 @@ ONE_GPU = {"resources": {"limits": {"nvidia.com/gpu": 1}}}
 def pod(name, container, **more):
     container = {"name": "app", "image": IMAGE, "imagePullPolicy": "Never"} | container
     spec = {"hostNetwork": True, "terminationGracePeriodSeconds": 0, "containers": [container]}
-    spec |= {"automountServiceAccountToken": False} | more
+    spec |= {"automountServiceAccountToken": False, "dnsPolicy": "Default"} | more
     return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec}
 
 

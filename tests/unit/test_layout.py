@@ -8,7 +8,16 @@ from importlib.util import resolve_name
 from support.programs import PROJECT, TESTS
 
 SOURCE = PROJECT / "src"
-ROWS = ["hook shim cli", "nri", "admin sim", "core apply", "vendors oci", "host", "base", "model"]
+ROWS = [
+    "hook shim cdi_hook cli",
+    "nri",
+    "admin sim",
+    "core apply",
+    "vendors oci",
+    "host",
+    "base",
+    "model",
+]
 ROW_OF = {name: number for number, row in enumerate(ROWS) for name in row.split()}
 
 

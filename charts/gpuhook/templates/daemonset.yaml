@@ -23,6 +23,7 @@ spec:
       serviceAccountName: {{ include "gpuhook.name" . }}
       automountServiceAccountToken: {{ .Values.events }}
       enableServiceLinks: false
+      dnsPolicy: Default
       hostPID: true
       terminationGracePeriodSeconds: 45
       priorityClassName: {{ .Values.priorityClassName | quote }}

@@ -94,19 +94,19 @@ def is_ours(path: Path) -> bool:
         return False
 
 
-def others(folders: Iterable[Path]) -> dict[Path, Json]:
-    """Other tools' specs."""
+def every(folders: Iterable[Path]) -> dict[Path, Json]:
     paths = (path for folder in folders for path in sorted(folder.glob("*")))
-    return {p: _read(p) for p in paths if p.suffix in (".json", ".yaml") and not is_ours(p)}
+    return {p: _read(p) for p in paths if p.suffix in (".json", ".yaml")}
 
 
-def write(spec: Json, path: Path) -> bool:
-    """Returns whether the file changed."""
+def write(spec: Json, path: Path, *, take_over: bool = False) -> bool:
+    """Returns whether the file changed. To `take_over` is to replace another tool's."""
     if path.suffix not in (".json", ".yaml"):  # JSON is YAML too
         raise Refusal(f"engines would ignore {path}", "end its name with .json")
-    if path.exists() and not is_ours(path):
+    if path.exists() and not is_ours(path) and not take_over:
         raise Refusal(f"{path} was not written by gpuhook", "remove it, or choose another --output")
-    if rivals := [p for p, s in others([path.parent]).items() if s.get("kind") == spec["kind"]]:
+    beside = {p: s for p, s in every([path.parent]).items() if p != path}
+    if rivals := [p for p, s in beside.items() if s.get("kind") == spec["kind"]]:
         cause = f"{rivals[0]} defines {spec['kind']} too, and engines would then reject both"
         raise Refusal(cause, "remove it, and stop the tool that writes it (nvidia-cdi-refresh)")
     text = json.dumps(spec, indent=2) + "\n"

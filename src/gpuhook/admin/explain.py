@@ -5,13 +5,13 @@ import os
 from ..apply.image import FOLDER, Image
 from ..base import files
 from ..core.admit import admit
-from ..host import Host
-from ..model.errors import Note, Refusal
+from ..host import Host, records
+from ..model.errors import Refusal, quoted
 from ..model.plan import HOME, Plan
-from ..model.spec import Request, Spec
+from ..model.spec import Spec
 from ..oci.editing import rules_for
 from ..vendors import VENDORS, dispatch, inventory
-from . import reports
+from . import history, reports
 
 
 def container(spec: Spec, host: Host) -> reports.Inspect:
@@ -29,7 +29,7 @@ def container(spec: Spec, host: Host) -> reports.Inspect:
     refusal = None if decision.is_optional else decision.refusal
     return reports.Inspect(
         privileged=spec.is_privileged(),
-        requests=[_request(wish, why) for wish, why in decision.verdicts],
+        requests=[reports.Request(**one) for one in decision.summary()],
         refusal=str(refusal).replace(host.prefix, "") if refusal else None,
         refusal_code=refusal.code if refusal else None,
         modules=list(plan.modules),
@@ -44,9 +44,40 @@ def container(spec: Spec, host: Host) -> reports.Inspect:
     )
 
 
-def _request(wish: Request, why: Note) -> reports.Request:
-    ids = wish.ids or ["{}:{}".format(*pair) for pair in wish.numbers]
-    return reports.Request(wish.vendor, wish.source, ids, why.code == "trusted", why.text)
+def by_name(word: str, host: Host) -> list[reports.Inspect]:
+    """Each container that `word` names, by what happened at its start."""
+    running = [dict(record) for record in records.running(host.store)]
+    found = [_as_logged(entry) for entry in history.about(word, host, running)]
+    if not found:
+        cause = f"{quoted(word)} is no bundle, and no container that gpuhook has logged"
+        raise Refusal(cause, "containers that ask for no GPU are not logged; see `gpuhook status`")
+    return found
+
+
+def _as_logged(entry: history.Entry) -> reports.Inspect:
+    kind, requests = entry.get("event"), entry.get("requests") or []
+    is_refused = kind in ("refused", "ended")
+    notes, nodes = entry.get("notes") or [], entry.get("nodes") or {}
+    if kind in ("ignored", "skipped"):
+        notes = [f"{kind} {entry.get('request', 'by gpuhook')}: {entry['reason']}"]
+    return reports.Inspect(
+        privileged=None,
+        requests=[reports.Request(**one) for one in requests],
+        refusal=entry["reason"] if is_refused else None,
+        refusal_code=entry.get("code") if is_refused else None,
+        modules=[],
+        gpus=entry.get("gpus") or [],
+        devices=[reports.Device(path, *pair) for path, pair in nodes.items()],
+        rules=[
+            reports.Rule(**rule) for rule in rules_for(sorted({(a, b) for a, b in nodes.values()}))
+        ],
+        mounts=[],
+        notes=notes,
+        container=entry.get("container"),
+        pod=entry.get("pod"),
+        name=entry.get("name"),
+        logged=entry.get("timestamp"),
+    )
 
 
 def node(host: Host) -> reports.List:

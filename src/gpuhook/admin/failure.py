@@ -1,6 +1,7 @@
 """Report the shim's failure where its caller will look."""
 
 from ..base import fastjson
+from ..core import policy, request
 from ..host import Host
 from ..host.journal import Journal
 from ..model.errors import explain
@@ -9,12 +10,15 @@ from ..oci.arguments import Call
 
 
 def report(error: BaseException, call: Call, host: Host) -> None:
+    spec = decision = None
     try:
-        spec = bundle.load(call.config_path()) if call.command in ("create", "run") else None
+        if call.command in ("create", "run"):
+            spec = bundle.load(call.config_path())
+            decision = policy.decide(spec, request.read(spec), host)
     except Exception:
-        spec = None
+        pass
     with Journal(host, call.container or None, spec) as journal:
-        journal.failed(error, refused=True)
+        journal.failed(error, decision, refused=True)
     # containerd and Docker show the last error in the runtime's log, not its stderr.
     log = call.options.get("log", "").removeprefix("file:")
     if log and not log.startswith(("journald:", "syslog:")):

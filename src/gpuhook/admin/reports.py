@@ -43,7 +43,7 @@ class Mount(Report):
 
 @dataclass
 class Inspect(Report):
-    privileged: bool
+    privileged: bool | None
     requests: list[Request]
     refusal: str | None
     refusal_code: str | None
@@ -53,6 +53,11 @@ class Inspect(Report):
     rules: list[Rule]
     mounts: list[Mount]
     notes: list[str]
+    # For a container that was named, and so is explained from the log.
+    container: str | None = None
+    pod: str | None = None
+    name: str | None = None
+    logged: str | None = None
 
 
 @dataclass
@@ -89,13 +94,15 @@ class Container(Report):
     devices: list[str]
     lost: list[str]
     outdated: str | None
+    daemon: bool  # it sees every GPU, and was allocated none
 
 
 @dataclass
 class Status(Report):
     ok: bool
     containers: list[Container]
-    shared: dict[str, list[str | None]]
+    shared: dict[str, list[str | None]]  # daemons aside
+    sharing: dict[str, Literal["time-sliced", "one pod", "double"]]  # why each of those is
 
 
 @dataclass

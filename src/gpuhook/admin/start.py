@@ -2,17 +2,16 @@
 
 import posix
 
-from ..base import deadline, files
+from ..base import deadline
 from ..core import request
 from ..host import Host
-from ..host.journal import Journal
+from ..host.journal import Journal, requests_of
 from ..model.decision import Decision
 from ..model.errors import Refusal, quoted, wrong_stage
 from ..model.spec import Spec
+from ..oci import stderr
 from ..oci.bundle import State
 from .prepare import admit_on_ready_host
-
-DEV_NULL = (1, 3)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,25 +23,10 @@ def _is_inside(stage: str, state: State) -> bool:
     return stage == "createContainer" or (not stage and state.pid in (0, 1, posix.getppid()))
 
 
-def borrow_stderr(state: State) -> None:
-    """crun gives a hook /dev/null, but engines show what crun itself has written.
-
-    It comes first, since it needs capabilities that we give up.
-    """
-    if state.is_cruns and files.device(files.stat("/proc/self/fd/2")) == DEV_NULL:
-        parent = files.text("/proc/self/status").partition("\nPPid:")[2].split()[0]
-        flags = posix.O_WRONLY | posix.O_APPEND | posix.O_NONBLOCK | posix.O_NOCTTY
-        try:
-            with files.Descriptor(posix.open(f"/proc/{parent}/fd/2", flags)) as theirs:
-                posix.dup2(theirs, 2)
-        except OSError:
-            pass
-
-
 def serve(stage: str, state: State, spec: Spec) -> int:
     """Returns the hook's exit status."""
     deadline.arm()
-    borrow_stderr(state)
+    stderr.borrow(state)
     inside = _is_inside(stage, state)
     host = Host.current(in_containers_user_namespace=inside and "user" in spec.namespaces)
     with Journal(host, state.id, spec) as journal:
@@ -58,7 +42,7 @@ def serve(stage: str, state: State, spec: Spec) -> int:
             if decision and decision.is_optional:
                 journal.ignored(decision)
             needed = not decision.is_optional if decision else _may_need_us(spec, host)
-            journal.failed(error, refused=needed)
+            journal.failed(error, decision, refused=needed)
             return int(needed)
 
 
@@ -110,6 +94,7 @@ def _record(decision: Decision, target: "Target", host: Host, journal: Journal) 
     record: records.Record = {
         **journal.labels,
         "outdated": "",
+        "is_daemon": _is_daemon(decision, target.spec, host),
         "source": source,
         "gpus": gpus,
         "ids": [[gpu.vendor, gpu.lasting_id] for gpu in plan.gpus],
@@ -125,13 +110,20 @@ def _record(decision: Decision, target: "Target", host: Host, journal: Journal) 
     for wish, why in decision.ignored():
         plan.note(why.code, f"ignored {wish}: {why.text}")
     notes = {"notes": [n.text for n in plan.notes], "codes": [n.code for n in plan.notes]}
-    journal.write("granted", "info", source=source, gpus=gpus, devices=list(plan.nodes), **notes)
+    told = {"devices": list(plan.nodes), "requests": requests_of(decision)}
+    journal.write("granted", "info", source=source, gpus=gpus, **told, **notes)
     if host.settings.debug:
         from ..oci.editing import rules_for
 
         tree, rules = plan.driver, rules_for(plan.numbers())
         details = {"mounts": tree.mounts | tree.shared, "links": tree.links, "rules": rules}
         journal.write("plan", "debug", source=source, gpus=gpus, **details)
+
+
+def _is_daemon(decision: Decision, spec: Spec, host: Host) -> bool:
+    """Such as a device plugin or a monitor: it sees every GPU, and was allocated none."""
+    is_trusted = decision.privileged or spec.pod_namespace in host.settings.trusted_namespaces
+    return is_trusted and all(w.source == "env" and w.is_blanket() for w in decision.granted)
 
 
 def without_spec(error: Exception, stage: str, state: State | None) -> int:
@@ -142,7 +134,7 @@ def without_spec(error: Exception, stage: str, state: State | None) -> int:
     deadline.arm()
     host, asks = Host.current(), True
     if state:
-        borrow_stderr(state)
+        stderr.borrow(state)
         inside = _is_inside(stage, state)
         pid = linux.parent("self") if inside else state.pid
         try:

@@ -16,7 +16,11 @@ MOUNT_POINT = FOLDER | os.O_NOFOLLOW  # a link could steer the mount over the ro
 
 
 def is_present(image: Image) -> bool:
-    return any(image.stat(f"{home}/{STAMP}") for home in HOMES if image.is_mounted(home))
+    return any(is_at(home, image) for home in HOMES)
+
+
+def is_at(home: str, image: Image) -> bool:
+    return image.is_mounted(home) and bool(image.stat(f"{home}/{STAMP}"))
 
 
 def add(plan: Plan, target: Target, sources: dict[str, int]) -> None:

@@ -93,8 +93,8 @@ class Image:
                 return None
             return os.open(str(handle), os.O_RDONLY | os.O_NONBLOCK, dir_fd=self._descriptors)
 
-    def read(self, path: str, limit: int) -> bytes | None:
-        fd = self.open_regular(path)
+    def read(self, path: str, limit: int, *, mounted: bool = False) -> bytes | None:
+        fd = self.open_regular(path, mounted=mounted)
         if fd is None:
             return None
         with open(fd, "rb") as file:
@@ -104,9 +104,23 @@ class Image:
                 raise Refusal(cause, "rebuild the image")
             return file.read(size)
 
-    def names(self, path: str) -> list[str]:
+    def link_at(self, path: str) -> str:
+        """Where the link at `path` leads. Empty if there is none."""
+        above, name = os.path.split(path)
         try:
-            with os.scandir(self._own(self.open(path, os.O_RDONLY | os.O_DIRECTORY))) as entries:
+            with files.Descriptor(self.open(above)) as folder:
+                return os.readlink(name, dir_fd=folder)
+        except OSError:
+            return ""
+
+    def chmod(self, path: str, mode: int) -> None:
+        with files.Descriptor(self.open(path, os.O_PATH)) as fd:
+            os.chmod(str(fd), mode, dir_fd=self._descriptors)
+
+    def names(self, path: str, *, mounted: bool = False) -> list[str]:
+        try:
+            folder = self.open(path, os.O_RDONLY | os.O_DIRECTORY, cross_mounts=mounted)
+            with os.scandir(self._own(folder)) as entries:
                 return sorted(e.name for e, _ in zip(entries, range(MAX_NAMES), strict=False))
         except OSError:
             return []

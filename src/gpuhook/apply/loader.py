@@ -3,20 +3,20 @@
 import errno
 import os
 
-from ..base import files, linux
 from ..base.ldcache import Cache
 from ..model.errors import Refusal
 from ..model.plan import HOME, Plan
+from . import trees
 from .image import Image
 from .places import Places
 from .target import Target
-from .trees import SEALED
 
 CACHE = "/etc/ld.so.cache"
 CONF = "/etc/ld.so.conf"
 OUR_CONF = "/etc/ld.so.conf.d/0-gpuhook.conf"  # sorts before images' own "00-" files
 MAX_CACHE = 16 << 20
 MAX_CONF = 1 << 20
+MUSL = f"ld-musl-{os.uname().machine}"
 MUSL_DEFAULTS = b"/lib\n/usr/local/lib\n/usr/lib\n"
 
 
@@ -33,13 +33,22 @@ def register(plan: Plan, target: Target, places: Places, unlinked: dict[str, OSE
                 "leave one of them writable and free of volumes",
             ) from None
         plan.note("loader", f"the driver is not in {CACHE}: {error.strerror}")
-    folders = dict.fromkeys(path.partition("/")[0] for path in plan.libraries)
-    listing = "".join(f"{places.home}/{folder}\n" for folder in folders).encode()
-    for step in (_survive_ldconfig, _tell_musl):
-        try:
-            step(plan, places.image, listing)
-        except OSError as error:
-            plan.note("loader", f"left the loader's settings alone: {error.strerror}")
+    folders = dict.fromkeys(f"{places.home}/{path.partition('/')[0]}" for path in plan.libraries)
+    try:
+        name_folders(places.image, OUR_CONF, list(folders))
+    except OSError as error:
+        plan.note("loader", f"left the loader's settings alone: {error.strerror}")
+    if places.image.stat(f"/lib/{MUSL}.so.1"):
+        plan.note("loader", "the image has musl; the driver is for glibc and may need gcompat")
+
+
+def name_folders(image: Image, conf: str, folders: list[str]) -> None:
+    """For when the container runs ldconfig itself, and for musl, which has no cache."""
+    listing = os.fsencode("".join(f"{folder}\n" for folder in folders))
+    try:
+        _survive_ldconfig(image, conf, listing)
+    finally:
+        _tell_musl(image, listing)
 
 
 def _update_cache(plan: Plan, target: Target, places: Places) -> None:
@@ -63,11 +72,7 @@ def _update_cache(plan: Plan, target: Target, places: Places) -> None:
         if error.errno != errno.EROFS:
             raise
         # Only here: a mount on the file would make the image's own ldconfig fail.
-        target.hold(spare := target.new_tmpfs())
-        files.create("ld.so.cache", merged, 0o444, spare)
-        copy = target.own(linux.open_tree("ld.so.cache", spare))
-        linux.mount_setattr(copy, SEALED)
-        linux.move_mount(copy, target.own(image.open(CACHE, os.O_PATH)))
+        trees.cover_file(target.own(image.open(CACHE, os.O_PATH)), merged, target)
     # Once the container has run ldconfig, its own cache names our mount, with a GPU or without.
     for ours, theirs in displaced.items():
         if not theirs.startswith(places.home) and image.stat(theirs):
@@ -77,22 +82,21 @@ def _update_cache(plan: Plan, target: Target, places: Places) -> None:
                 pass
 
 
-def _survive_ldconfig(_plan: Plan, image: Image, listing: bytes) -> None:
-    if image.read(OUR_CONF, MAX_CONF) != listing:
-        image.write(OUR_CONF, listing)
+def _survive_ldconfig(image: Image, path: str, listing: bytes) -> None:
+    if image.read(path, MAX_CONF) != listing:
+        image.write(path, listing)
     conf = image.read(CONF, MAX_CONF) or b""
     lines = (line.partition(b"#")[0].split() for line in conf.splitlines())
     first = next(filter(None, lines), [])
-    patterns = (b"ld.so.conf.d/*.conf", b"/etc/ld.so.conf.d/*.conf", OUR_CONF.encode())
+    patterns = (b"ld.so.conf.d/*.conf", b"/etc/ld.so.conf.d/*.conf", path.encode())
     if len(first) != 2 or first[0] != b"include" or first[1] not in patterns:
-        image.write(CONF, b"include %b\n%b" % (OUR_CONF.encode(), conf))
+        line = b"include %b\n" % path.encode()
+        image.write(CONF, line + conf.replace(line, b""))
 
 
-def _tell_musl(plan: Plan, image: Image, listing: bytes) -> None:
-    name = f"ld-musl-{os.uname().machine}"
-    if image.stat(f"/lib/{name}.so.1"):
+def _tell_musl(image: Image, listing: bytes) -> None:
+    if image.stat(f"/lib/{MUSL}.so.1"):
         # This file replaces musl's default folders.
-        paths = image.read(f"/etc/{name}.path", MAX_CONF) or MUSL_DEFAULTS
+        paths = image.read(f"/etc/{MUSL}.path", MAX_CONF) or MUSL_DEFAULTS
         if not paths.startswith(listing):
-            image.write(f"/etc/{name}.path", listing + paths)
-        plan.note("loader", "the image has musl; the driver is for glibc and may need gcompat")
+            image.write(f"/etc/{MUSL}.path", listing + paths)

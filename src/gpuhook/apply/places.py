@@ -66,7 +66,7 @@ class Places:
     def keep_link(self, path: str, target: str) -> None:
         """Let `path` on our mount lead to the image's `target` whenever the mount is absent."""
         above, name = os.path.split(f"{self.home}/{path}")
-        _put_link(self.image.folder(above), name, target)
+        put_link(self.image.folder(above), name, target)
 
     def _replace(self, place: str, folder: int, path: str) -> None:
         above, name = os.path.split(place)
@@ -93,7 +93,7 @@ class Places:
                 os.link(name, kept, src_dir_fd=folder, dst_dir_fd=keep, follow_symlinks=False)
             target = f"{HOME}/{KEPT}/{kept}"
         if target != present:
-            _put_link(folder, name, target)
+            put_link(folder, name, target)
         if kept := self._kept_name(target):
             self.detours[f"{KEPT}/{kept}"] = f"../{path}"
 
@@ -135,7 +135,7 @@ class Places:
             pass
 
 
-def _put_link(folder: int, name: str, target: str) -> None:
+def put_link(folder: int, name: str, target: str) -> None:
     """In one step, in place of whatever is there."""
     draft = f".{os.urandom(4).hex()}.tmp"
     os.symlink(target, draft, dir_fd=folder)

@@ -34,7 +34,8 @@ class Target(files.Owner):
             raise Refusal("the container has no mount namespace", "add one to linux.namespaces")
         # A rootless engine has no device cgroup.
         self.cgroup = None if rootless else of_new_container(pid, name, spec, inside=inside)
-        if os.geteuid() and self._is_apart:  # no engine has put this runtime in a user namespace
+        # Such a user's runtime has not been put in a user namespace by an engine.
+        if os.geteuid() and self._is_apart and not inside:
             linux.setns(self.own(os.open(f"/proc/{pid}/ns/user", os.O_RDONLY)), linux.CLONE_NEWUSER)
             linux.unshare(linux.CLONE_NEWNS)
         self.root_user = _root_user(pid)

@@ -6,6 +6,7 @@ from stat import S_ISDIR
 from ..base import files, linux
 from ..model.errors import Refusal
 from ..model.plan import Tree
+from .target import Target
 
 SEALED = linux.MOUNT_ATTR_RDONLY | linux.MOUNT_ATTR_NOSUID | linux.MOUNT_ATTR_NODEV
 
@@ -40,6 +41,15 @@ def fill(tmpfs: int, tree: Tree, sources: dict[str, int]) -> None:
     for path in tree.shared:
         linux.mount_setattr(sources[path], SEALED ^ linux.MOUNT_ATTR_RDONLY)
         linux.move_mount(sources[path], tmpfs, path)
+
+
+def cover_file(place: int, data: bytes, target: Target) -> None:
+    """Mount a read-only file with `data` over the one that `place` holds open."""
+    target.hold(spare := target.new_tmpfs())
+    files.create("file", data, 0o444, spare)
+    copy = target.own(linux.open_tree("file", spare))
+    linux.mount_setattr(copy, SEALED)
+    linux.move_mount(copy, place)
 
 
 def _make_folder(tmpfs: int, path: str, made: set[str]) -> None:

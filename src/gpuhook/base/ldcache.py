@@ -88,6 +88,11 @@ class Cache:
     def lookup(self, name: str) -> list[str]:
         return [self._path(index) for index in self._span(sort_key(os.fsencode(name)))]
 
+    def has_folder(self, folder: str) -> bool:
+        """Whether it lists a library there. A cache says /lib where others say /usr/lib."""
+        spellings = (folder, folder.removeprefix("/usr"))
+        return any(b"\0%b/lib" % os.fsencode(path) in self.data for path in spellings)
+
     def merged(
         self, entries: list[tuple[str, int, str]], outdated: list[str]
     ) -> tuple[bytes, dict[str, str]]:

@@ -11,8 +11,8 @@ from .. import __version__
 from ..model.errors import Refusal, explain
 
 # Each is the file of that name here. One named "list" would hide the builtin in this package.
-COMMANDS = """cdi config demo doctor hook-config inspect list nri pod repair retire setup status
-verify watch"""
+COMMANDS = """cdi config ctk demo doctor hook-config inspect list nri pod repair retire setup
+status verify watch"""
 
 
 class Commands(click.Group):

@@ -12,6 +12,7 @@ from ..base import linux, programs
 from ..base.linux import privileges
 from ..host import journal
 from ..model.errors import explain
+from ..nri import events
 from ..nri.tail import Tail
 from .common import need_root, real_host
 
@@ -46,7 +47,8 @@ def command(
     children = [_beside(_watch)]  # before there are threads
     if kubeconfig or account:
         tail = Tail(journal.path(real_host()))
-        children.append(_beside(partial(_send_events, tail, kubeconfig, account, node, log)))
+        credentials = {"kubeconfig": kubeconfig or "", "account": account}
+        children.append(_beside(partial(events.forward, tail, real_host, node, log, **credentials)))
     threading.Thread(target=_end_with_any, args=(children,), daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # a clean exit would wait for a hung thread
     from ..nri import plugin, web
@@ -66,15 +68,6 @@ def _watch() -> None:
     for figures in watch.rounds(real_host, watch.INTERVAL, create_cdi=False):
         real_host().store.put(watch.FIGURES, figures)
         programs.leave_if_uninstalled()
-
-
-def _send_events(
-    tail: Tail, kubeconfig: str | None, account: str, node: str, log: logs.Log
-) -> None:
-    from ..nri import events
-
-    connect = partial(events.client, kubeconfig=kubeconfig, account=account)
-    events.forward(tail, real_host, connect, node, log)
 
 
 def _beside(work: Callable[[], None]) -> int:

@@ -23,30 +23,42 @@ COLOURS = {"+": "green", "-": "red"}
 @click.option("--via", type=WAY, help="For containerd.  [default: shim with crun, else hook]")
 @click.option("--root", type=FOLDER, default="/", help="Work below this folder, as for an image.")
 @click.option("--config", metavar="FILE", help="containerd's or Docker's main file, if unusual.")
+@click.option("--nvidia-runtime", is_flag=True, help="Also make a runtime named nvidia.")
+@click.option("--keep-default", is_flag=True, help="Serve only containers that ask for that one.")
 def command(
-    engine: str, dry_run: bool, undo: bool, via: str | None, root: Path, config: str | None
+    engine: str,
+    dry_run: bool,
+    undo: bool,
+    via: str | None,
+    root: Path,
+    config: str | None,
+    nvidia_runtime: bool,
+    keep_default: bool,
 ) -> None:
     """Register gpuhook with a container engine.
 
-    Every other setting of the engine is kept, and a second run changes nothing.
+    A runtime of NVIDIA's toolkit is taken over. Every other setting of the engine is kept, and a
+    second run changes nothing.
 
     \b
     Examples:
       gpuhook setup containerd --dry-run
-      sudo gpuhook setup crio
+      sudo gpuhook setup crio --nvidia-runtime
       sudo gpuhook setup docker --undo
     """
     if via and engine != "containerd":
         raise click.UsageError("--via is for containerd only")
-    if config and engine not in ("containerd", "docker"):
-        raise click.UsageError("--config is for containerd and docker only")
+    if (config or keep_default) and engine not in ("containerd", "docker"):
+        raise click.UsageError("--config and --keep-default are for containerd and docker only")
     files = Root(root)
     if config:  # either as the engine will name it, or as it lies below --root
         config = os.path.abspath(config).removeprefix(str(root).rstrip("/"))
     if undo:
         undoing.plan(engine, files)
     else:
-        setup.plan(engine, files, Options(via, config))
+        setup.plan(
+            engine, files, Options(via, config, nvidia_runtime or keep_default, keep_default)
+        )
     if not files.texts:
         say("Nothing to undo." if undo else f"{engine} calls gpuhook already; nothing to change.")
         return

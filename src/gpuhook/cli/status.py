@@ -1,9 +1,14 @@
-from collections import defaultdict
-
 import click
 
-from ..admin import repair, reports
+from ..admin import repair, reports, sharing
+from ..vendors import inventory
 from .common import json_option, need_root, print_json, real_host, say, table
+
+SHARING = {
+    "time-sliced": ("{} is time-sliced between {}", None),
+    "one pod": ("{} is shared within one pod, by {}", None),
+    "double": ("DOUBLE ALLOCATION: {} is shared by {}, and no time-slicing accounts for it", "red"),
+}
 
 
 @click.command("status")
@@ -17,12 +22,14 @@ def command(as_json: bool) -> None:
     host = real_host()
     repair.sweep(host)
     containers = [_entry(standing) for standing in repair.survey(host)]
-    holders = defaultdict(list)
-    for entry in containers:
-        for gpu in entry.gpus:
-            holders[gpu].append(entry.container)
-    shared = {gpu: names for gpu, names in holders.items() if len(names) > 1}
-    report = reports.Status(not any(entry.lost for entry in containers), containers, shared)
+    shared = sharing.holders(containers)
+    items = inventory.take(host, patient=False) if shared else []
+    report = reports.Status(
+        not any(entry.lost for entry in containers),
+        containers,
+        {gpu: [entry.container for entry in theirs] for gpu, theirs in shared.items()},
+        sharing.kinds(shared, {item.gpu.name: item.ids for item in items}),
+    )
     if as_json:
         print_json(report)
     elif containers:
@@ -36,17 +43,20 @@ def _entry(standing: repair.Standing) -> reports.Container:
     r, lost = standing.record, [*standing.lost, *standing.moved, *standing.gone]
     who = (r["container"], r["pod"], r["name"], r["pid"])
     grant = (r["source"], r["gpus"], list(r["nodes"]))
-    return reports.Container(*who, *grant, lost, standing.outdated() or None)
+    is_daemon = r.get("is_daemon", False)
+    return reports.Container(*who, *grant, lost, standing.outdated() or None, is_daemon)
 
 
 def _show(report: reports.Status) -> None:
     rows = [["CONTAINER", "POD", "NAME", "GRANT", "GPUS"]]
     for entry in report.containers:
         who = [_short(entry.container), entry.pod or "-", entry.name or "-"]
-        rows.append([*who, "LOST" if entry.lost else "holds", " ".join(entry.gpus) or "none"])
+        gpus = f"sees {len(entry.gpus)}, allocated none" if entry.daemon else " ".join(entry.gpus)
+        rows.append([*who, "LOST" if entry.lost else "holds", gpus or "none"])
     table(rows)
-    for gpu, names in report.shared.items():
-        say(f"{gpu} is shared by {', '.join(map(_short, names))}", "yellow")
+    for gpu, kind in sorted(report.sharing.items(), key=lambda row: row[1] == "double"):
+        text, colour = SHARING[kind]
+        say(text.format(gpu, ", ".join(map(_short, report.shared[gpu]))), colour)
     for entry in (entry for entry in report.containers if entry.outdated):
         say(f"{_short(entry.container)} needs a restart: {entry.outdated}", "red")
     if not report.ok:

@@ -24,6 +24,12 @@ def path(host: Host) -> str:
     return f"{host.store.folder}.log" if host.rootless else host.prefix + host.settings.log_file
 
 
+def requests_of(decision: "Decision | None") -> list[object]:
+    """A line stays short whatever a pod asks for."""
+    verdicts = decision.summary() if decision else []
+    return [{**one, "ids": [name[:80] for name in one["ids"][:64]]} for one in verdicts]
+
+
 class Journal(files.Owner):
     """One container's lines, without the 40 ms that importing structlog takes."""
 
@@ -54,14 +60,16 @@ class Journal(files.Owner):
             fields = {"source": wish.source, "request": str(wish), "reason": why.text}
             self.write("ignored", "warning", **fields, code=why.code, blanket=wish.is_blanket())
 
-    def failed(self, error: BaseException, *, refused: bool) -> None:
+    def failed(
+        self, error: BaseException, decision: "Decision | None" = None, *, refused: bool
+    ) -> None:
         """A refusal goes to stderr too, for the container's owner."""
         reason = explain(error)
         code = error.code if isinstance(error, Refusal) else type(error).__name__
         deadline.arm(LAST_SECONDS)  # whatever broke the start may hang these too
         try:
             event, level = ("refused", "error") if refused else ("skipped", "warning")
-            self.write(event, level, reason=reason, code=code)
+            self.write(event, level, reason=reason, code=code, requests=requests_of(decision))
         except deadline.Timeout:
             pass
         deadline.disarm()

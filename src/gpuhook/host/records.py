@@ -23,7 +23,7 @@ if TYPE_CHECKING:
         pod_uid: NotRequired[str]  # with it, `pod` is the engine's own word
 
     class Record(Labels):
-        """As it is stored. Release 0.1 wrote no `ids`."""
+        """As it is stored. Release 0.1 wrote none of the keys that are not required."""
 
         source: str
         gpus: list[str]
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
         started: int
         cgroup: StoredCgroup | None
         cgroup_id: int | None
+        is_daemon: NotRequired[bool]  # it sees every GPU, and was allocated none
         outdated: NotRequired[str]  # what has been logged of that
 
 

@@ -16,6 +16,13 @@ if TYPE_CHECKING:
         env: list[str]
         timeout: int
 
+    class Verdict(TypedDict):
+        vendor: str
+        source: str
+        ids: list[str]
+        trusted: bool
+        reason: str
+
 
 class Decision:
     def __init__(self, *, trusts_env: bool, privileged: bool) -> None:
@@ -26,6 +33,19 @@ class Decision:
         self.is_optional = True  # the container does as well, or nearly, without us
         self.plan: Plan | None = None  # None where nothing is granted, or planning was refused
         self.refusal: Refusal | None = None
+
+    def summary(self) -> "list[Verdict]":
+        """As the log keeps it, for when the bundle is gone."""
+        return [
+            {
+                "vendor": wish.vendor,
+                "source": wish.source,
+                "ids": wish.ids or ["{}:{}".format(*pair) for pair in wish.numbers],
+                "trusted": why.code == "trusted",
+                "reason": why.text,
+            }
+            for wish, why in self.verdicts
+        ]
 
     def ignored(self) -> list[tuple[Request, Note]]:
         return [(wish, why) for wish, why in self.verdicts if why.code != "trusted"]

@@ -4,7 +4,7 @@ from ..base import files
 from ..core import edits, policy, request
 from ..core.admit import admit
 from ..host import Host
-from ..host.journal import Journal
+from ..host.journal import Journal, requests_of
 from ..model.decision import Edits
 from ..model.rules import Allowed
 from ..model.spec import Spec
@@ -26,7 +26,8 @@ def edits_for(spec: Spec, container: str, host: Host, *, has_hook: bool) -> Edit
     with Journal(host, container, spec) as journal:
         refusal = decision.refusal
         if refusal and not decision.is_optional:
-            journal.write("refused", "error", reason=str(refusal), code=refusal.code)
+            told = {"reason": str(refusal), "code": refusal.code, "requests": requests_of(decision)}
+            journal.write("refused", "error", **told)
             raise refusal
         if not decision.plan:
             if not has_hook:

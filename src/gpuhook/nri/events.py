@@ -4,22 +4,15 @@ This runs in a process of its own, so the API server can hold up no start.
 """
 
 import hashlib
-import ssl
 import time
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime
-
-import httpx2
-from lightkube import ApiError, Client, KubeConfig
-from lightkube.config.client_adapter import verify_cluster
-from lightkube.models.core_v1 import EventSource, ObjectReference
-from lightkube.models.meta_v1 import ObjectMeta
-from lightkube.resources.core_v1 import Event
 
 from ..admin.logs import Log
+from ..base import deadline
 from ..base.fastjson import Json
+from ..base.linux import forked
 from ..host import Host, journal
-from ..model.errors import printable
+from ..model.errors import explain, printable
 from .tail import Tail
 
 REASONS = {
@@ -35,7 +28,7 @@ REPAIRED = (
     "restart any program that met an error meanwhile"
 )
 MAX_EVENTS, MAX_MESSAGE = 1000, 1000
-POLL_SECONDS, RETRY_SECONDS = 0.5, 5
+POLL_SECONDS, PAUSE_SECONDS, RETRY_SECONDS, SEND_SECONDS = 0.5, 2, 10, 60
 
 
 def news(entry: dict[str, Json]) -> Iterator[tuple[str, str]]:
@@ -60,73 +53,61 @@ class Outbox:
     """The latest events. One that comes again is counted, and not sent as another."""
 
     def __init__(self, node: str) -> None:
-        self._source = EventSource(component="gpuhook", host=node)
-        self._events: dict[str, Event] = {}
-        self._unsent: set[str] = set()
+        self._source = {"component": "gpuhook", "host": node}
+        self._events: dict[str, Json] = {}
+        self.unsent: dict[str, Json] = {}
 
     def add(self, entry: dict[str, Json]) -> None:
         if not entry.get("pod_uid"):  # then the pod's name is only its own claim
             return
         namespace, _, pod = entry["pod"].partition("/")
-        about = ObjectReference(apiVersion="v1", kind="Pod", namespace=namespace, name=pod)
-        about.uid, now = entry["pod_uid"], datetime.now(UTC).replace(microsecond=0)
+        about = {"kind": "Pod", "namespace": namespace, "name": pod, "uid": entry["pod_uid"]}
         for reason, text in news(entry):
             text = printable(f"{entry['name']}: {text}" if entry.get("name") else text)
-            key = hashlib.sha256(f"{about.uid} {reason} {text}".encode()).hexdigest()[:20]
-            event = self._events.pop(key, None) or Event(
-                metadata=ObjectMeta(name=f"gpuhook.{key}", namespace=namespace),
-                involvedObject=about,
-                type="Warning",
-                reason=reason,
-                message=text[:MAX_MESSAGE],
-                source=self._source,
-                firstTimestamp=now,
+            name = (
+                f"gpuhook.{hashlib.sha256(ascii([about, reason, text]).encode()).hexdigest()[:20]}"
             )
-            event.count, event.lastTimestamp = (event.count or 0) + 1, now
-            self._events[key] = event
-            self._unsent.add(key)
+            event = self._events.pop(name, None) or {
+                "metadata": {"name": name, "namespace": namespace},
+                "involvedObject": about | {"apiVersion": "v1"},
+                "type": "Warning",
+                "reason": reason,
+                "message": text[:MAX_MESSAGE],
+                "source": self._source,
+                "firstTimestamp": entry["timestamp"],
+            }
+            event |= {"count": event.get("count", 0) + 1, "lastTimestamp": entry["timestamp"]}
+            self._events[name] = self.unsent[name] = event
         while len(self._events) > MAX_EVENTS:
-            self._unsent.discard(oldest := next(iter(self._events)))
+            self.unsent.pop(oldest := next(iter(self._events)), None)
             del self._events[oldest]
-
-    def send(self, connect: Callable[[], Client]) -> None:
-        if not self._unsent:
-            return
-        with connect() as client:  # anew, since tokens and certificates are renewed
-            for key in [key for key in self._events if key in self._unsent]:
-                try:
-                    client.apply(self._events[key], field_manager="gpuhook", force=True)
-                except ApiError as error:
-                    # Such as for a namespace that is being deleted. It must not block the others.
-                    if error.status.code in (400, 403, 404, 422):
-                        self._unsent.remove(key)
-                    raise
-                self._unsent.remove(key)
-
-
-def client(*, kubeconfig: str | None, account: str) -> Client:
-    file = KubeConfig.from_file(kubeconfig) if kubeconfig else None
-    config = (file or KubeConfig.from_service_account(account)).get()
-    assert config and config.user
-    tls = verify_cluster(config.cluster, config.user, config.abs_file)
-    # Python 3.13's stricter default rejects the CA of many an older cluster.
-    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    return Client(config, transport=httpx2.HTTPTransport(verify=tls))
 
 
 def forward(
-    tail: Tail, host: Callable[[], Host], connect: Callable[[], Client], node: str, log: Log
+    tail: Tail, host: Callable[[], Host], node: str, log: Log, *, kubeconfig: str, account: str
 ) -> None:
     """For ever. Each new cause of a failure is logged once."""
     outbox, last = Outbox(node), ""
+
+    def send() -> tuple[int, str]:
+        """In a child, so that the client's 20 MiB are held only while there is news."""
+        from . import kube
+
+        deadline.arm(SEND_SECONDS)
+        return kube.send(list(outbox.unsent.values()), kubeconfig=kubeconfig, account=account)
+
     while True:
+        time.sleep(POLL_SECONDS)
         try:
             for entry in tail.entries(journal.path(host())):
                 outbox.add(entry)
-            outbox.send(connect)
-            last = ""
+            if not outbox.unsent:
+                continue
+            done, fault = forked.call("send events", send)
         except Exception as error:
-            if (reason := printable(f"{type(error).__name__}: {error}"[:500])) != last:
-                log.warning("events not sent", reason=(last := reason))
-            time.sleep(RETRY_SECONDS)
-        time.sleep(POLL_SECONDS)
+            done, fault = 0, explain(error)
+        outbox.unsent = dict(list(outbox.unsent.items())[done:])
+        if fault and fault != last:
+            log.warning("events not sent", reason=fault)
+        last = fault
+        time.sleep(RETRY_SECONDS if fault else PAUSE_SECONDS)

@@ -24,6 +24,7 @@ from . import LAST_USE, trees
 FOLDER_VARIABLE = "GPUHOOK_HOST_FOLDER"
 ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 KEPT_VARIABLES = ("KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT", "TERM", "NO_COLOR")
+CDI_HOOK = Path("bin/gpuhook-cdi-hook")
 START_SECONDS = 20  # between a container's creation and its start, which runs our hook
 HOOK_SECONDS = 2
 
@@ -32,6 +33,9 @@ def run(arguments: list[str], names: list[Path]) -> int:
     """`names` are paths on the host that are to lead to gpuhook-cdi-hook."""
     home, ours = _home(), Path(sys.prefix).parent
     extras = {Path(settings.CHARTS_FILE).relative_to(ours): os.environ.get("GPUHOOK_SETTINGS", "")}
+    # Without the shell, which would look for programs on a PATH that a container may have set.
+    launcher = (ours / CDI_HOOK).read_text().partition("\n")[2]
+    extras[CDI_HOOK] = f"#!{_command(home, [])[0]} -IS\n{launcher}"
     source = _from_anywhere(ours)
     if os.path.exists(ACCOUNT):
         arguments = [*arguments, f"--account={_from_anywhere(ACCOUNT)}"]
@@ -115,7 +119,7 @@ def _supply(names: list[Path], home: Path) -> None:
     for name in names:
         if not name.exists() or name.resolve().is_relative_to(home.parent.resolve()):
             try:
-                links.point(name, f"{home / trees.TREE}/bin/gpuhook-cdi-hook")
+                links.point(name, str(home / trees.TREE / CDI_HOOK))
             except OSError as error:
                 cause = f"cannot make the host's {name}: {error.strerror}"
                 raise Refusal(cause, "name another path in the chart's cdiHookPaths") from None

@@ -135,6 +135,12 @@ def to_spec(config: Json, path: str) -> Spec:
     return spec
 
 
+def hooks_at(config: Json, stage: str) -> list[list[str]]:
+    """The path and the arguments of each. The runtime that calls us has checked their shape."""
+    entries = (config.get("hooks") or {}).get(stage) or []
+    return [[entry["path"], *(entry.get("args") or [])[1:]] for entry in entries]
+
+
 def plugins_variable(spec: Spec, numbers: Numbers) -> str:
     """What the NRI plugin tells the hook."""
     facts = {"namespace": spec.pod_namespace, "pod": spec.pod, "uid": spec.pod_uid}

@@ -43,6 +43,7 @@ MARKER_REMEDY = (
 )
 # These hand GPUs to any container that asks by env, and are what gpuhook replaces.
 WRAPPERS = ("nvidia-container-runtime", "nvidia-container-toolkit", "amd-container-runtime")
+RUNTIME_NAME = "nvidia"  # what Compose, the ECS agent, k3s and the GPU Operator ask for
 DOCKERS_HOOK = "nvidia-container-runtime-hook"  # what `docker run --gpus` calls
 
 

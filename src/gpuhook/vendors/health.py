@@ -5,15 +5,29 @@ from ..base.programs import which
 from ..host import Host
 from ..model.finding import Finding, Findings
 from ..model.plan import Plan
+from ..model.rules import Pair
 from . import NVIDIA, VENDORS, drm, inventory
 from .nvidia import driver, host_setup, procfs
 
+DYNAMIC_MAJORS = ("nvidia-uvm", "nvidia-caps-imex-channels", "nvidia-caps", "gdrdrv", "kfd")
 PLUGIN_REMEDY = "set the plugin's DEVICE_LIST_STRATEGY=volume-mounts or PASS_DEVICE_SPECS=true"
-TOOLKIT_REMEDY = "remove it (GPU Operator: toolkit.enabled=false)"
+RESOURCE_REMEDY = "have it ask for nvidia.com/gpu among its resources"
 
 
 def hands_out_gpus(cdi_kind: str, text: str) -> bool:
     return "nvidia.com/" in cdi_kind or NVIDIA.node_prefix in text
+
+
+def stale_node(name: str, nodes: dict[str, Pair], items: list[inventory.Item], host: Host) -> str:
+    """The path of a node of a CDI device that is not what the kernel means by it today."""
+    for path, (major, _) in nodes.items():
+        owner = next((d for d in DYNAMIC_MAJORS if path.startswith(f"/dev/{d}")), None)
+        if owner and host.major(owner) not in (major, None):
+            return path
+    for item in (item for item in items if name in item.ids and len(name) > 11):  # no index
+        if nodes and not set(item.numbers) <= set(nodes.values()):
+            return next((p for p, pair in nodes.items() if NVIDIA.may_own(*pair)), min(nodes))
+    return ""
 
 
 def drivers(host: Host) -> Findings:

@@ -1,59 +1,54 @@
 """Checks of what containers were granted and denied."""
 
-import json
 import os
-import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+import re
+from collections import defaultdict
 
-from ...base import files
-from ...host import Host, journal
+from ...host import Host
 from ...model.finding import Finding, Findings
 from ...vendors import health
-from .. import repair
+from .. import history, repair
 
-RECENT_SECONDS = 3600
-
-
-@dataclass
-class Line:
-    event: str
-    who: str
-    request: str
-    reason: str
-    codes: list[str]
-
-
-def recent(host: Host) -> Iterator[Line]:
-    """The last hour of the log, as far as its last MiB reaches."""
-
-    since = time.strftime(journal.TIME_FORMAT, time.gmtime(time.time() - RECENT_SECONDS))
-    text = "".join(files.text(journal.path(host) + end) for end in (".1", ""))
-    for line in text[-(1 << 20) :].splitlines():
-        try:
-            entry = dict(json.loads(line))
-            codes = [str(code) for code in entry.get("codes") or [entry.get("code")]]
-        except (ValueError, TypeError):
-            continue
-        if str(entry.get("timestamp")) >= since:
-            who = entry.get("pod") or str(entry.get("container"))[:12]
-            event, wish, reason = (str(entry.get(k)) for k in ("event", "request", "reason"))
-            yield Line(event, who, wish, reason, codes)
+MAX_GROUPS = 5
+MAX_REMEDY = 200
 
 
 def denials(host: Host) -> Findings:
-    found: dict[str, str] = {}
-    for line in recent(host):
-        if line.event == "refused":
-            found[f"{line.who} was refused"] = line.reason
-        elif line.event == "ignored" and "only-sys-admin" in line.codes:
-            cause = f"{line.who} has CAP_SYS_ADMIN but is not privileged"
-            remedy = "if it is the device plugin, set its securityContext.privileged=true"
-            found[f"{cause}, so its {line.request} was ignored"] = remedy
-        elif line.event == "ignored" and "unprivileged" in line.codes:
-            found[f"{line.who} got no GPU: it has only {line.request}"] = health.PLUGIN_REMEDY
-    latest = [Finding("denials", "warn", *row) for row in found.items()][-5:]
-    yield from latest or [Finding("denials", "ok", "none in the last hour")]
+    """Those of the last hour, by cause, unless the settings have removed that since."""
+    entries, groups = history.recent(host), defaultdict(list)
+    # Then the device plugin is set as it should be.
+    gets_markers = any(e.get("pod") and e.get("source") in ("marker", "engine") for e in entries)
+    for entry in entries:
+        if denial := _denial(entry, host, gets_markers=gets_markers):
+            cause = re.sub(r"'.*'|\d+", "", denial[0])  # without what differs between containers
+            groups[cause].append((entry.get("pod") or str(entry.get("container"))[:12], *denial))
+    for group in sorted(groups.values(), key=len, reverse=True)[:MAX_GROUPS]:
+        who, text, remedy = group[-1]
+        others = len({row[0] for row in group}) - 1
+        tally = f" ({len(group)} times in the last hour, with {others} others)" * (len(group) > 1)
+        yield Finding("denials", "warn", f"{who} {text}{tally}", remedy)
+    if not groups:
+        yield Finding("denials", "ok", "none in the last hour")
+
+
+def _denial(entry: history.Entry, host: Host, *, gets_markers: bool) -> tuple[str, str] | None:
+    """What befell the container, and the remedy."""
+    code, wish, settings = entry.get("code"), entry.get("request"), host.settings
+    if entry.get("event") in ("refused", "ended") and (code != "settings" or settings.error):
+        cause, _, remedy = str(entry.get("reason")).partition("; ")
+        if code == "unknown-id" or not 0 < len(remedy) <= MAX_REMEDY:
+            remedy = f"see `gpuhook list`, and `gpuhook inspect {str(entry.get('container'))[:12]}`"
+        return f"was {entry['event']}: {cause}", remedy
+    namespace = str(entry.get("pod")).partition("/")[0] if entry.get("pod_uid") else None
+    if settings.trust_env == "always" or namespace in settings.trusted_namespaces:
+        return None
+    if code == "only-sys-admin" and settings.trust_env != "sys-admin":
+        remedy = "if it is the device plugin, set its securityContext.privileged=true"
+        return f"has CAP_SYS_ADMIN but is not privileged, so its {wish} was ignored", remedy
+    if code == "unprivileged":
+        remedy = health.RESOURCE_REMEDY if gets_markers else health.PLUGIN_REMEDY
+        return f"got no GPU: it has only {wish}", remedy
+    return None
 
 
 def lost_grants(host: Host) -> Findings:

@@ -6,7 +6,7 @@ from ...core.admit import check_kernel
 from ...host import Host
 from ...model.finding import Finding, Findings
 from ...vendors import health
-from .containers import recent
+from .. import history
 
 
 def settings(host: Host) -> Findings:
@@ -24,7 +24,10 @@ def kernel(_host: Host) -> Findings:
 
 
 def modules(host: Host) -> Findings:
-    return health.modules(host, {code for line in recent(host) for code in line.codes})
+    entries = history.recent(host)
+    return health.modules(
+        host, {str(code) for entry in entries for code in entry.get("codes") or ()}
+    )
 
 
 def selinux(host: Host) -> Findings:

@@ -8,13 +8,15 @@ from ...base.linux import child
 from ...base.programs import which
 from ...host import Host
 from ...host.store import PLUGIN
+from ...model.errors import Refusal
 from ...model.finding import Finding, Findings
 from ...oci.entry import is_our_hook
-from ...vendors import DOCKERS_HOOK, health
+from ...vendors import DOCKERS_HOOK, RUNTIME_NAME
 from .. import cdi, engines
 from ..engines import links
 from ..engines.documents import Root
 from ..engines.facts import Survey
+from . import specs
 
 # Runtime, first and last affected version, fault, remedy.
 RUNTIME_FAULTS = (
@@ -30,18 +32,29 @@ def registration(host: Host) -> Findings:
         yield Finding("engines", "warn", "no container engine is installed", "install one")
     cdi_folders = list(cdi.FOLDERS)
     for engine in present:
-        if found := engines.survey(engine, Root(Path("/"))):
-            if engine in ("containerd", "crio") and host.store.is_held(PLUGIN):
-                yield Finding("engines", "ok", f"{engine} calls gpuhook through NRI")
-            else:
-                yield _is_called(engine, found, has_docker="docker" in present)
-            yield from _ways_past_us(engine, found)
-            cdi_folders += map(Path, found.cdi_folders)
-    for path, spec in cdi.others({folder.resolve() for folder in cdi_folders}).items():
-        if health.hands_out_gpus(str(spec.get("kind")), str(spec)):
-            message = f"{path} hands out GPUs by CDI ({spec.get('kind')}), past gpuhook's policy"
-            remedy = "if no plugin or DRA driver keeps it, remove it, then: gpuhook cdi generate"
-            yield Finding("nvidia-toolkit", "warn", message, remedy)
+        try:
+            found = engines.survey(engine, Root(Path("/")))
+            findings = list(_of_engine(engine, found, present, host)) if found else []
+            cdi_folders += map(Path, found.cdi_folders if found else ())
+        except Refusal as error:
+            findings = [Finding("engines", "fail", error.cause, error.remedy)]
+        for finding in findings:
+            if finding.verdict == "fail" and not engines.is_in_use(engine):
+                finding.verdict, finding.message = "warn", f"(idle) {finding.message}"
+            yield finding
+    yield from specs.check({folder.resolve() for folder in cdi_folders}, host)
+
+
+def _of_engine(engine: str, found: Survey, present: list[str], host: Host) -> Findings:
+    if engine in ("containerd", "crio") and host.store.is_held(PLUGIN):
+        yield Finding("engines", "ok", f"{engine} calls gpuhook through NRI")
+    else:
+        yield _is_called(engine, found, has_docker="docker" in present)
+    yield from _ways_past_us(engine, found)
+    if engine == "docker" and _has_dockers_hook() and host.settings.trust_env != "always":
+        message = "`docker run --gpus` asks by env, so it serves only privileged containers"
+        remedy = "on a host with one tenant, install gpuhook-single-tenant"
+        yield Finding("engines", "warn", message, remedy)
 
 
 def _ways_past_us(engine: str, found: Survey) -> Findings:
@@ -54,13 +67,19 @@ def _ways_past_us(engine: str, found: Survey) -> Findings:
     for place, program in programs.items():
         if links.is_gpu_wrapper(program):
             message = f"{place} runs {program}, which lets any container take GPUs by env"
-            yield Finding("nvidia-toolkit", "fail", message, health.TOOLKIT_REMEDY)
+            can_take_over = place not in hooks and links.is_toolkits(program)
+            remedy = f"run: gpuhook setup {engine}" if can_take_over else "remove it"
+            yield Finding("nvidia-toolkit", "fail", message, remedy)
 
 
 def _is_called(engine: str, found: Survey, *, has_docker: bool) -> Finding:
-    by_flag = engine == "docker" and any(map(_is_ours, which(DOCKERS_HOOK)))
+    by_flag = engine == "docker" and _has_dockers_hook()
     by_shim = links.is_shim(found.default)
     if not (any(map(is_our_hook, found.hooks.values())) or by_shim or by_flag):
+        if links.is_shim(found.runtimes.get(RUNTIME_NAME, "")) or any(
+            map(is_our_hook, found.other_hooks.values())
+        ):
+            return Finding("engines", "ok", f"{engine} calls gpuhook, but not by default")
         spare = engine == "containerd" and has_docker  # Docker brings one that nothing else uses
         message, remedy = f"{engine} does not call gpuhook", f"run: gpuhook setup {engine}"
         return Finding("engines", "warn" if spare else "fail", message, remedy)
@@ -78,8 +97,8 @@ def _updates_carry_devices(engine: str) -> bool:
     return bool(version and int(version[1]) >= 5)
 
 
-def _is_ours(program: str) -> bool:
-    return os.path.realpath(program).endswith("gpuhook-hook")
+def _has_dockers_hook() -> bool:
+    return any(os.path.realpath(path).endswith("gpuhook-hook") for path in which(DOCKERS_HOOK))
 
 
 def runtimes(_host: Host) -> Findings:

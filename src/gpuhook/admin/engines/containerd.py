@@ -9,6 +9,7 @@ from ...base.linux import child
 from ...base.programs import which
 from ...model.errors import Refusal
 from ...oci.entry import STAGES, is_our_hook
+from ...vendors import RUNTIME_NAME
 from . import links
 from .documents import Edit, Root, dig, parse
 from .facts import Options, Survey, flag, running
@@ -122,16 +123,18 @@ def edits(root: Root, options: Options) -> list[Edit]:
     if config.is_disabled:
         remedy = "for Kubernetes, take it off disabled_plugins; for Docker: gpuhook setup docker"
         raise Refusal(f"{config.main} turns containerd's CRI plugin off", remedy)
-    names = [config.default]
-    if links.is_gpu_wrapper(config.binary(config.default)):
+    named = links.to_name({name: config.binary(name) for name in config.names()}, options, root)
+    names = [] if options.keep_default else [config.default]
+    if links.is_gpu_wrapper(config.binary(config.default)) and not options.keep_default:
         names.append("runc")  # the default again, once NVIDIA's table is deleted
-    names = [name for name in dict.fromkeys(names) if not _is_served(name, config, root, options)]
+    names += [name for name in config.names() if name == RUNTIME_NAME]
+    names = [name for name in names if not _is_served(name, config, root, options)] + named
     if not names:
         return []
     found, paths = _places(config, root)
-    for name in names:
+    for name in dict.fromkeys(names):
         # 1.x forgets all else in a file that is deleted, so runc's table goes into each.
-        for path in paths if name != config.default else paths[-1:]:
+        for path in paths if name == "runc" != config.default else paths[-1:]:
             found += _register(name, path, config, root, options)
     return found
 
@@ -172,15 +175,26 @@ def _places(config: Config, root: Root) -> tuple[list[Edit], list[str]]:
 
 def _register(name: str, path: str, config: Config, root: Root, options: Options) -> list[Edit]:
     keys = [*config.plugin, "containerd", "runtimes", name]
-    kind, binary = str(config.runtime(name, "runtime_type") or RUNC_V2), config.binary(name)
+    # A new runtime starts as a copy of the default one.
+    model = name if config.runtime(name) or name == "runc" else config.default
+    kind, binary = str(config.runtime(model, "runtime_type") or RUNC_V2), config.binary(model)
     if binary == kind:
-        cause = f"containerd's default runtime is {kind}, which runs no OCI hooks on this host"
-        raise Refusal(cause, "make runc or crun the default")
+        cause = f"containerd's runtime {model} is {kind}, which runs no OCI hooks on this host"
+        raise Refusal(cause, "make it runc or crun")
     # Without its type, a runtime's table stops every pod.
     found = [Edit(path, [*keys, "runtime_type"], kind)]
-    if not config.runtime(name) and config.runtime(config.default, "options", "SystemdCgroup"):
+    if links.is_toolkits(binary):
+        binary = "runc" if links.is_toolkits(config.binary("runc")) else config.binary("runc")
+    if binary != config.binary(name):
+        found.append(Edit(path, [*keys, "options", "BinaryName"], binary))
+    # The file that says so today may be the toolkit's, and go with it.
+    is_new = not config.runtime(name) or binary != config.binary(name)
+    like = name if config.runtime(name) else config.default
+    if is_new and config.runtime(like, "options", "SystemdCgroup"):
         found.append(Edit(path, [*keys, "options", "SystemdCgroup"], True))
-    own_spec = config.runtime(name, "base_runtime_spec")
+    if links.is_shim(binary):
+        return found
+    own_spec = config.runtime(model, "base_runtime_spec")
     if _needs_shim(binary, options) or not (options.via or own_spec or _ctr()):
         return [*found, Edit(path, [*keys, "options", "BinaryName"], links.shim_for(binary, root))]
     spec_path = own_spec or BASE_SPEC
@@ -190,8 +204,8 @@ def _register(name: str, path: str, config: Config, root: Root, options: Options
     base = [] if spec else [Edit(spec_path, [key], value) for key, value in _default_spec().items()]
     others = [hook for hook in dig(spec, ["hooks", STAGES[0]]) or [] if not is_our_hook(hook)]
     base.append(Edit(spec_path, ["hooks", STAGES[0]], [*others, links.hook(root)]))
-    found.append(Edit(path, [*keys, "base_runtime_spec"], BASE_SPEC))
-    return base if own_spec else base + found
+    found.append(Edit(path, [*keys, "base_runtime_spec"], spec_path))
+    return base if own_spec and not is_new else base + found
 
 
 def _ctr() -> list[str]:

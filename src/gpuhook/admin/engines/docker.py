@@ -69,17 +69,25 @@ def survey(root: Root) -> Survey:
 
 def edits(root: Root, options: Options) -> list[Edit]:
     daemon = Daemon(root, options)
-    path, name, binary = daemon.path, daemon.default, daemon.runtimes[daemon.default]
-    entry = dig(daemon.settings, ["runtimes", name]) or {}
-    if links.is_shim(binary):
-        return []
-    if daemon.added or (
-        daemon.by_flag and name != NAME
-    ):  # dockerd refuses a setting that it gets twice
+    named = links.to_name(daemon.runtimes, options, root)
+    keeps_default = options.keep_default or daemon.default in named
+    keeps_default |= links.is_shim(daemon.runtimes[daemon.default])
+    # dockerd refuses a setting that it gets twice.
+    is_by_flag = not keeps_default and daemon.by_flag and daemon.default != NAME
+    if is_by_flag or (daemon.added and (named or not keeps_default)):
         option = "--add-runtime" if daemon.added else "--default-runtime"
-        remedy = f"move that option to {path}, restart Docker, and run this again"
+        remedy = f"move that option to {daemon.path}, restart Docker, and run this again"
         cause = f"dockerd runs with {option}, and would not start with ours beside it"
         raise Refusal(cause, remedy)
+    ours = [
+        Edit(daemon.path, ["runtimes", n], {"path": links.shim_for("runc", root)}) for n in named
+    ]
+    return ours if keeps_default else ours + _as_default(daemon, root)
+
+
+def _as_default(daemon: Daemon, root: Root) -> list[Edit]:
+    path, name, binary = daemon.path, daemon.default, daemon.runtimes[daemon.default]
+    entry = dig(daemon.settings, ["runtimes", name]) or {}
     if name == NAME:
         entry, binary = {}, "runc"
     if not entry.get("path") and entry.get("runtimeType", name) not in ("runc", RUNC_V2, NAME):
@@ -95,9 +103,9 @@ def edits(root: Root, options: Options) -> list[Edit]:
     return [Edit(path, ["runtimes", NAME], ours), *default]
 
 
-def users(root: Root, path: str) -> int:
-    """How many containers name our runtime. Docker cannot start them without it."""
+def users(name: str, root: Root, path: str) -> int:
+    """How many containers name that runtime. Docker cannot start them without it."""
     by_flag = flag(_flags(root), "--data-root")
     top = root.load(path).get("data-root") or (by_flag or ["/var/lib/docker"])[0]
     configs = root.matching(f"{top}/containers/*/hostconfig.json")
-    return sum(root.load(config).get("Runtime") == NAME for config in configs)
+    return sum(root.load(config).get("Runtime") == name for config in configs)

@@ -12,6 +12,8 @@ from ...base.fastjson import Json
 class Options:
     via: str | None = None  # "hook" or "shim"
     config: str | None = None  # the engine's main file, if it is not the usual one
+    add_named: bool = False  # make a runtime under NVIDIA's name for it
+    keep_default: bool = False  # only containers that ask for that runtime are served
 
 
 @dataclass

@@ -3,12 +3,12 @@
 import os
 
 from ...base.fastjson import Json
-from ...base.programs import SYSTEM_PATH
+from ...base.programs import SYSTEM_PATH, which
 from ...model.errors import Refusal
 from ...oci.entry import STAGES, hook_entry, is_our_hook
 from . import links
 from .documents import Edit, Root, dig
-from .facts import Survey
+from .facts import Options, Survey
 
 PACKAGED = "/usr/share/containers/oci/hooks.d"
 LOCAL = "/etc/containers/oci/hooks.d"
@@ -66,23 +66,28 @@ def _binary(engine: str, name: str, root: Root) -> str:
     return next((str(p) for p in places if p in root.links or root.real(p).is_file()), "")
 
 
-def survey(engine: str, root: Root) -> Survey:
+def _default(engine: str, root: Root) -> str:
     key = "default_runtime" if engine == "crio" else "runtime"
     usual = "crun" if _binary(engine, "crun", root) else "runc"
-    default = str([usual, *filter(None, _values(engine, root, key))][-1])
+    return str([usual, *filter(None, _values(engine, root, key))][-1])
+
+
+def survey(engine: str, root: Root) -> Survey:
+    default = _default(engine, root)
     names = [default, *(name for table in _values(engine, root, "runtimes") for name in table)]
     runtimes = {name: _binary(engine, name, root) for name in names}
     cdi = [folder for listed in _values(engine, root, "cdi_spec_dirs")[-1:] for folder in listed]
     return Survey(runtimes[default] or default, runtimes, _hooks(engine, root), cdi_folders=cdi)
 
 
-def edits(engine: str, root: Root) -> list[Edit]:
+def edits(engine: str, root: Root, options: Options) -> list[Edit]:
     _, drop_ins, table = LAYOUTS[engine]
     taken = [os.path.basename(path) for path in root.matching(drop_ins)]
     last = max((name for name in taken if "gpuhook" not in name), default="")
     name = "zz-gpuhook.conf" if last < "zz-gpuhook.conf" else f"{last}.gpuhook.conf"  # read last
     drop_in = f"{os.path.dirname(drop_ins)}/{name}"
     found = _shim_before_crun(drop_in, root) if engine == "podman" else []
+    found += _named(engine, drop_in, root, options)
     ours, in_force = f"{LOCAL}/{NAME}", _hooks(engine, root)
     if any(map(is_our_hook, in_force.values())) and ours not in in_force:
         return found  # by the package
@@ -94,6 +99,28 @@ def edits(engine: str, root: Root) -> list[Edit]:
     if LOCAL not in listed or is_hidden:
         others = [folder for folder in listed if folder != LOCAL]
         found.append(Edit(drop_in, [*table, "hooks_dir"], [*others, LOCAL]))
+    return found
+
+
+def _named(engine: str, drop_in: str, root: Root, options: Options) -> list[Edit]:
+    """hooks.d serves every runtime, so these only have to run the real one."""
+    now, found = survey(engine, root), []
+    tables = _values(engine, root, "runtimes")
+    # podman's first path that exists counts, but the toolkit's may be gone already.
+    listed = {name: str(paths) for table in tables for name, paths in table.items()}
+    runtimes = {name: binary or listed.get(name, "") for name, binary in now.runtimes.items()}
+    for name in links.to_name(runtimes, options, root):
+        if engine == "podman":
+            keys = ["engine", "runtime"] if "/" in name else ["engine", "runtimes", name]
+            shim = links.shim_for(now.default, root)
+            found.append(Edit(drop_in, keys, shim if "/" in name else [shim]))
+            continue
+        # A drop-in replaces a runtime's whole table. The shim finds the old one's containers.
+        model = name if name in runtimes else _default(engine, root)
+        table: Json = [{}, *_values(engine, root, "runtimes", model)][-1]
+        binary = links.shim_for(now.default, root) if name in runtimes else now.default
+        table = table | {"runtime_path": [*which(binary), os.path.join("/usr/bin", binary)][0]}
+        found.append(Edit(drop_in, ["crio", "runtime", "runtimes", name], table))
     return found
 
 

@@ -14,15 +14,18 @@ from ...model import decision
 from ...model.errors import Refusal
 from ...oci import owner
 from ...oci.entry import hook_entry
-from ...vendors import WRAPPERS
+from ...vendors import RUNTIME_NAME, WRAPPERS
 from .documents import Root
+from .facts import Options
 
 FOLDER = "/etc/gpuhook/links"
 HOOK = f"{FOLDER}/gpuhook-hook"
 
 
 def is_shim(binary: str) -> bool:
-    return os.path.basename(binary) == "gpuhook-runc"
+    """Also under the toolkit's name."""
+    names = (binary, *map(os.path.realpath, which(binary)[:1]))
+    return "gpuhook-runc" in map(os.path.basename, names)
 
 
 def is_gpu_wrapper(binary: str) -> bool:
@@ -31,13 +34,31 @@ def is_gpu_wrapper(binary: str) -> bool:
     return not is_ours and any(wrapper in name for name in names for wrapper in WRAPPERS)
 
 
+def is_toolkits(binary: str) -> bool:
+    """By its name, even where that leads to us now: the package that supplies it may go."""
+    return any(WRAPPERS[0] in path for path in (binary, *map(os.path.realpath, which(binary))))
+
+
+def to_name(runtimes: dict[str, str], options: Options, root: Root) -> list[str]:
+    """The runtimes that are to be ours from now on: the toolkit's, and a new one if asked for."""
+    names = [name for name, binary in runtimes.items() if is_toolkits(binary)]
+    for name in names:
+        root.remarks.append(
+            f"Taking over the runtime {name} from {runtimes[name]}. Its containers now get GPUs "
+            "by gpuhook's policy: env counts only with privilege, unless trust_env says otherwise."
+        )
+    return names + [RUNTIME_NAME] * (options.add_named and RUNTIME_NAME not in runtimes)
+
+
 def is_crun(binary: str) -> bool:
     return any("crun" in os.path.basename(os.path.realpath(p)) for p in which(binary) or [binary])
 
 
 def shim_for(binary: str, root: Root) -> str:
     """A link that runs what the engine ran. Each runtime has its own, since engines differ."""
-    binary = "runc" if is_gpu_wrapper(binary) else binary
+    if os.path.basename(binary) == "gpuhook-runc":
+        return binary
+    binary = "runc" if is_gpu_wrapper(binary) or is_toolkits(binary) else binary
     if root.is_live and "/" in binary and not which(binary):
         raise Refusal(f"the engine's runtime {binary} is not installed", "correct its settings")
     paths = [settings.MAIN_FILE, *root.matching(f"{settings.DROP_INS}/*.toml")]

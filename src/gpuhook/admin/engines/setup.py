@@ -35,7 +35,7 @@ def plan(engine: str, root: Root, options: Options) -> None:
 
 def _edits(engine: str, root: Root, options: Options) -> list[Edit]:
     if engine in hooks_d.LAYOUTS:
-        return hooks_d.edits(engine, root)
+        return hooks_d.edits(engine, root, options)
     return (containerd.edits if engine == "containerd" else docker.edits)(root, options)
 
 

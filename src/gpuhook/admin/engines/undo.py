@@ -24,7 +24,9 @@ def plan(engine: str, root: Root) -> None:
         text = root.text(path)
         if text is None:
             continue
-        rows = [row for row in entry["values"] if not _is_needed(row[0], path, engine, root)]
+        rows = [
+            row for row in entry["values"] if not _is_needed(row[0], row[1], path, engine, root)
+        ]
         if text == entry["after"] and rows == entry["values"]:
             root.texts[path] = entry["before"]
         elif path == containerd.BASE_SPEC:  # someone has made it their own
@@ -35,7 +37,7 @@ def plan(engine: str, root: Root) -> None:
         root.texts[path_of(engine)] = None
 
 
-def _is_needed(keys: list[str], path: str, engine: str, root: Root) -> bool:
+def _is_needed(keys: list[str], old: Json, path: str, engine: str, root: Root) -> bool:
     """Whether others have come to rely on this setting of ours."""
     reason = ""
     if keys[-1:] == ["base_runtime_spec"]:
@@ -47,8 +49,9 @@ def _is_needed(keys: list[str], path: str, engine: str, root: Root) -> bool:
         hooks = (p for p in root.matching(f"{hooks_d.LOCAL}/*.json") if hooks_d.NAME not in p)
         if added := [hook for hook in hooks if root.real(hook).stat().st_ctime >= since]:
             reason = f"{added[0]} has been added"
-    elif keys == ["runtimes", docker.NAME] and (count := docker.users(root, path)):
-        reason = f"{count} containers were created with that runtime"
+    elif engine == "docker" and keys[0] == "runtimes" and old is None:
+        count = docker.users(keys[1], root, path)
+        reason = f"{count} containers were created with that runtime" if count else ""
     if reason:
         root.remarks.append(f"{'.'.join(keys[-2:])} stays in {path}: {reason}.")
     return bool(reason)

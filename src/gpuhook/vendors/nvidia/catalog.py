@@ -86,3 +86,21 @@ MANIFEST_FOLDERS = {
     "X11/xorg.conf.d": "/usr/share",
 }
 SOCKETS = ("nvidia-persistenced/socket", "nvidia-fabricmanager/socket")
+
+
+COMPAT = "/usr/local/cuda/compat"
+PARAMS = "/proc/driver/nvidia/params"
+PROFILE = "/etc/nvidia/nvidia-application-profiles-rc.d/10-container.conf"
+_PROFILE = """{"profiles": [{"name": "_container_", "settings": ["EGLVisibleDGPUDevices", %#x]}],
+ "rules": [{"pattern": [], "profile": "_container_"}]}
+"""
+
+
+def profile(minors: set[int]) -> str:
+    """Lets EGL and Vulkan see only these GPUs."""
+    return _PROFILE % sum(1 << minor for minor in minors)
+
+
+def without_node_making(params: str) -> str:
+    """Else the driver's libraries make a node for every GPU that they learn of."""
+    return params.replace("ModifyDeviceFiles: 1", "ModifyDeviceFiles: 0")

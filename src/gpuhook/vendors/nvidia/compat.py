@@ -7,8 +7,10 @@ build gives CUDA error 803; a newer one on a GPU or branch that it does not supp
 import os
 
 from ...base import elf, fastjson, files
+from ...host import Host
 from ...model.plan import LIB, Plan
-from . import payload
+from . import payload, procfs
+from .catalog import COMPAT as FOLDER
 from .catalog import FAMILY
 from .requirements import compare, version
 
@@ -16,7 +18,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ...model.plan import ImageReader
 
-FOLDER = "/usr/local/cuda/compat"
 CONSUMER_MODELS = ("geforce", "titan")
 NOTE_OWNER = b"NVIDIA Corporation"
 
@@ -35,10 +36,10 @@ def follow_mounts(plan: Plan, image: "ImageReader", places: list[str]) -> None:
 
 def choose(plan: Plan, image: "ImageReader", env: dict[str, str], mode: str) -> None:
     names = [name for name in image.names(FOLDER) if name.startswith(FAMILY) and name.isprintable()]
-    builds = [name for name in names if name.startswith("libcuda.so.") and name.count(".") > 2]
-    if not builds:
+    if not (builds := _builds(image, FOLDER)):
         return
-    if reason := _why_not(plan, image, builds, mode):
+    models = [gpu.model for gpu in plan.gpus]
+    if reason := _why_not(image, builds, plan.driver_version, models, mode):
         plan.note("compat", f"the host's libcuda wins over {FOLDER}: {reason}")
         if "/compat" in env.get("LD_LIBRARY_PATH", ""):
             plan.note("compat", "LD_LIBRARY_PATH names a compat folder, and overrides that choice")
@@ -53,32 +54,58 @@ def choose(plan: Plan, image: "ImageReader", env: dict[str, str], mode: str) -> 
                     plan.libraries[f"lib/{alias}"] = library.flags
                     plan.driver.links[f"lib/{alias}"] = f"{FOLDER}/{name}"
                     plan.exports[f"lib/{alias}"] = [f"{LIB}/{alias}"]
-    plan.note("compat", f"using the image's {FOLDER}/{builds[0]}")
+    plan.note("compat", f"using the image's {builds[0]}")
 
 
-def _why_not(plan: Plan, image: "ImageReader", builds: list[str], mode: str) -> str:
-    theirs, ours = builds[0].removeprefix("libcuda.so."), plan.driver_version
+def wins(
+    image: "ImageReader", folder: str, driver: str, cuda: str, minors: set[int], host: Host
+) -> bool:
+    """The same choice for a CDI spec, which tells the host's `driver`, or else its `cuda`."""
+    builds, mode = _builds(image, folder), host.settings.cuda_compat
+    if builds and version(driver):
+        models = [card.model for card in procfs.read(host) if card.minor in minors]
+        return not _why_not(image, builds, driver, models, mode)
+    library = _read(image, builds[0]) if len(builds) == 1 and mode != "never" else None
+    theirs = str(_note(library).get("cuda version", "")) if library else ""
+    return bool(version(theirs) and version(cuda)) and compare(theirs, cuda) > 0
+
+
+def _builds(image: "ImageReader", folder: str) -> list[str]:
+    names = (name for name in image.names(folder) if name.startswith("libcuda.so."))
+    return [f"{folder}/{name}" for name in names if name.count(".") > 2 and name.isprintable()]
+
+
+def _note(library: elf.Library) -> dict[str, object]:
+    """Its keys in lower case. Empty where it cannot be read."""
+    try:
+        note = fastjson.loads(library.notes[NOTE_OWNER])
+        return {key.lower(): value for key, value in note.items()}
+    except (LookupError, ValueError, AttributeError, RecursionError):
+        return {}
+
+
+def _why_not(
+    image: "ImageReader", builds: list[str], ours: str, models: list[str], mode: str
+) -> str:
+    theirs = builds[0].rpartition("/libcuda.so.")[2]
     if mode == "never":
         return 'cuda_compat is "never"'
-    library = _read(image, f"{FOLDER}/{builds[0]}")
+    library = _read(image, builds[0])
     if len(builds) > 1 or not version(theirs) or not library or library.soname != "libcuda.so.1":
         return "it does not hold exactly one usable libcuda"
     if compare(theirs, ours) <= 0:
         return f"{theirs} is not newer than {ours}"
     if mode == "always":
         return ""
-    for gpu in plan.gpus:
-        if any(word in gpu.model.lower() for word in CONSUMER_MODELS):
-            return f"{gpu.model} does not support forward compatibility"
+    for model in models:
+        if any(word in model.lower() for word in CONSUMER_MODELS):
+            return f"{model} does not support forward compatibility"
     branch = version(ours)[0]
     if NOTE_OWNER not in library.notes:  # builds from before the note
         return "" if version(theirs)[0] > branch else f"{theirs} is of the host's own branch"
-    try:
-        note = fastjson.loads(library.notes[NOTE_OWNER])
-        supported = branch in {key.lower(): value for key, value in note.items()}["driver"]
-    except (LookupError, ValueError, TypeError, AttributeError, RecursionError):
+    if not isinstance(branches := _note(library).get("driver"), list):
         return f"the list of driver branches in {theirs} cannot be read"
-    return "" if supported else f"{theirs} does not support driver branch {branch}"
+    return "" if branch in branches else f"{theirs} does not support driver branch {branch}"
 
 
 def _read(image: "ImageReader", path: str, *, mounted: bool = False) -> elf.Library | None:

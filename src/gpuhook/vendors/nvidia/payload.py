@@ -11,9 +11,6 @@ from . import catalog
 from .procfs import Device
 
 MPS_PIPES = "/tmp/nvidia-mps"
-EGL_PROFILE = """{"profiles": [{"name": "_container_", "settings": ["EGLVisibleDGPUDevices", %#x]}],
- "rules": [{"pattern": [], "profile": "_container_"}]}
-"""
 XORG_CONF = f"""Section "OutputClass"
     Identifier "nvidia"
     MatchDriver "nvidia-drm"
@@ -133,8 +130,7 @@ def add_graphics(
                 plan.defaults[other] = text
     for path, source in found["data"].items():
         plan.share(f"share/{path}", source, [f"/usr/share/{path}"])
-    minors = sum({1 << device.minor for device in devices if device.minor is not None})
-    profile = "/etc/nvidia/nvidia-application-profiles-rc.d/10-container.conf"
-    plan.overrides[profile] = EGL_PROFILE % minors
+    minors = {device.minor for device in devices if device.minor is not None}
+    plan.overrides[catalog.PROFILE] = catalog.profile(minors)
     if "lib/nvidia_drv.so" in plan.libraries:
         plan.defaults["/etc/X11/xorg.conf.d/10-nvidia.conf"] = XORG_CONF

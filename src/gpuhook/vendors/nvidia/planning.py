@@ -10,7 +10,7 @@ from ...model.plan import Plan
 from ...model.rules import Allowed
 from ...model.spec import Request, Spec, clean
 from .. import NVIDIA, is_legacy_cuda_image
-from . import driver, host_setup, payload, procfs, selection
+from . import catalog, driver, host_setup, payload, procfs, selection
 from .procfs import PROC, Device
 
 FEATURE_SIGNS = {"NVIDIA_GDRCOPY", "NVIDIA_GDS", "NVIDIA_MOFED", "NVIDIA_NVSWITCH"}
@@ -114,9 +114,7 @@ def _hide_other_gpus(plan: Plan, devices: list[Device], spec: Spec, host: Host) 
     view = plan.view_of(PROC)
     for name in ("version", "registry"):
         view.files[name] = host.text(f"{PROC}/{name}").encode()
-    # Else the driver's libraries make a node for every GPU that they learn of.
-    params = host.text(f"{PROC}/params").replace("ModifyDeviceFiles: 1", "ModifyDeviceFiles: 0")
-    view.files["params"] = params.encode()
+    view.files["params"] = catalog.without_node_making(host.text(catalog.PARAMS)).encode()
     paths = [path for device in devices for path in (f"gpus/{device.folder}", *device.caps)]
     for path in (*_engine_capabilities(devices, spec, host), *paths):
         in_view = "/".join(path.split("/")[:2]) in view.mounts  # as a MIG manager has them

@@ -1,0 +1,77 @@
+"""What ldconfig would do for libraries that another tool has mounted: links, and the cache."""
+
+import os
+
+from ..base import elf, files
+from ..base.ldcache import Cache, sort_key
+from ..model.spec import clean
+from . import driver, loader
+from .image import Image
+from .places import HOMES, put_link
+from .target import Target
+
+CONF = "/etc/ld.so.conf.d/00-gpuhook-cdi.conf"
+Entry = tuple[str, int, str]  # name, flags and path, as the cache has them
+
+
+def register(preferred: list[str], folders: list[str], target: Target) -> None:
+    """Of two libraries with one name, that of the earlier folder wins.
+
+    The `preferred` ones come first. They are the image's own, and named to its loader already.
+    """
+    image = target.image
+    # Where our own hook has served the container, the cache is a link to its mount.
+    home = next((home for home in HOMES if driver.is_at(home, image)), "")
+    data = home and image.read(f"{home}/ld.so.cache", loader.MAX_CACHE, mounted=True)
+    cache = Cache(data or image.read(loader.CACHE, loader.MAX_CACHE) or b"")
+    places = [os.path.split(clean(mount.destination)) for mount in target.spec.mounts]
+    entries: list[Entry] = []
+    new = []
+    for folder in dict.fromkeys(map(clean, [*preferred, *folders])):
+        mounted = [name for above, name in places if above == folder]
+        # The cache has the image's own libraries of such a folder, which can be thousands.
+        is_known = folder == image.library_folder() or cache.has_folder(folder)
+        is_known &= folder not in preferred
+        new += [] if is_known or folder in preferred else [folder]
+        own = image.names(folder, mounted=True) if not is_known or image.is_mounted(folder) else []
+        names = [*mounted, *sorted(own, key=lambda name: sort_key(os.fsencode(name)), reverse=True)]
+        entries += _entries(folder, names, image, cache, home)
+    if entries:
+        image.write(loader.CACHE, cache.merged(entries, [])[0])
+    listed = (image.read(CONF, loader.MAX_CONF) or b"").decode(errors="replace").splitlines()
+    if new := [folder for folder in new if folder not in listed]:
+        loader.name_folders(image, CONF, [*listed, *new])
+
+
+def _entries(folder: str, names: list[str], image: Image, cache: Cache, home: str) -> list[Entry]:
+    found: dict[str, Entry] = {}
+    for name in (name for name in names if name.startswith(("lib", "ld-")) and ".so" in name):
+        if (fd := image.open_regular(f"{folder}/{name}", mounted=True)) is None:
+            continue
+        with files.Descriptor(fd):
+            library = elf.read(fd)
+        soname = library and (library.soname or name)
+        if not library or not soname or soname in found or "/" in soname:
+            continue
+        if home and any(path.startswith(home) for path in cache.lookup(soname)):
+            continue
+        path = f"{folder}/{soname if _link(image, folder, soname, name) else name}"
+        found[soname] = (soname, library.flags, path)
+        for_builds = f"{soname.partition('.so')[0]}.so"
+        if for_builds != soname and image.stat(f"{folder}/{for_builds}"):
+            found[for_builds] = (for_builds, library.flags, f"{folder}/{for_builds}")
+    return list(found.values())
+
+
+def _link(image: Image, folder: str, soname: str, name: str) -> bool:
+    """Whether `soname` leads to `name` now. A volume is never written to."""
+    there, wanted = image.stat(f"{folder}/{soname}"), image.stat(f"{folder}/{name}")
+    if there and wanted and os.path.samestat(there, wanted):
+        return True
+    try:
+        if there and there.st_size and not image.link_at(f"{folder}/{soname}"):
+            return False  # a file of the image's own
+        put_link(image.folder(folder), soname, name)
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,59 @@
+"""gpuhook-cdi-hook: the hook that other tools' CDI specs call as nvidia-cdi-hook or nvidia-ctk."""
+
+import posix
+import sys
+
+from .model.errors import Refusal, explain, quoted
+from .oci import bundle
+from .vendors.nvidia import hook_calls
+
+USAGE = f"""usage: gpuhook-cdi-hook SUBCOMMAND [FLAGS] < STATE
+
+Takes the subcommands and flags of nvidia-cdi-hook, as a createContainer hook:
+{", ".join(hook_calls.FLAGS)}.
+It runs no ldconfig, and writes nothing outside the container's own files.
+"""
+
+
+def main() -> None:
+    words = sys.argv[1:]
+    if sys.argv[0].endswith("/nvidia-ctk") and not hook_calls.names_the_hook(words):
+        from .base import programs
+
+        posix.execv(gpuhook := programs.program("gpuhook"), [gpuhook, "ctk", "--", *words])
+    if {"-h", "--help", "-v", "--version"} & set(words):
+        from . import __version__
+
+        is_help = {"-h", "--help"} & set(words)
+        sys.stdout.write(USAGE if is_help else f"gpuhook-cdi-hook {__version__}\n")
+        return
+    try:
+        _run(words)
+    except BaseException as error:
+        posix.write(2, f"gpuhook: {explain(error)}\n".encode())
+        posix._exit(1)
+    posix._exit(0)  # tearing the interpreter down would take another millisecond
+
+
+def _run(words: list[str]) -> None:
+    try:
+        call = hook_calls.parse(words)
+    except Refusal as error:
+        from .oci import stderr
+
+        try:
+            stderr.borrow(bundle.read_state())
+        finally:
+            raise error
+    if call.command not in hook_calls.FLAGS:  # as NVIDIA's: a newer spec must not stop a start
+        if call.command != "noop":
+            posix.write(2, f"gpuhook: skipped the unknown hook {quoted(call.command)}\n".encode())
+        return
+    if (source := call.last("container-spec")) not in ("", "-"):
+        posix.dup2(posix.open(source, posix.O_RDONLY), 0)
+    state = bundle.read_state()
+    config = bundle.read_config(state.config_path)
+    if calls := hook_calls.share_of(call, bundle.hooks_at(config, "createContainer"), sys.argv):
+        from .admin import cdi_steps
+
+        cdi_steps.run(calls, state, bundle.to_spec(config, state.config_path))
