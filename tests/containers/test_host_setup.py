@@ -62,6 +62,8 @@ def test_a_missing_modeset_refuses_nothing(make, modprobe):
     (modprobe / "nvidia-modeset").unlink()
     assert make("0", env=["NVIDIA_DRIVER_CAPABILITIES=all"]).start().minors() == [2]
     assert "nvidia-modeset" not in nodes()
+    everything = make("0", env=["NVIDIA_DRIVER_CAPABILITIES=all"]).start()
+    assert not everything.exists("/dev/nvidia-modeset")  # a plugin would offer it
     assert "modeset" not in gpuhook("cdi", "generate", "-o", "-").stdout
 
 

@@ -152,7 +152,8 @@ def test_a_withdrawn_number_stays_so_after_a_reload(make, host):
 
 def without_the_cure(container):
     code = "import sys; sys.path.append('/opt/lib'); import gpuhook.apply.cgroup, gpuhook.hook; "
-    code += "gpuhook.apply.cgroup.make_lasting = lambda *_: None; gpuhook.hook.main()"
+    code += "c = gpuhook.apply.cgroup; L = c.Lasting; c.Lasting = lambda *_: L(None, [], []); "
+    code += "gpuhook.hook.main()"
     container.config["hooks"]["createRuntime"][0] |= {
         "path": "/usr/bin/python3",
         "args": ["python3", "-ISc", code],

@@ -30,6 +30,10 @@ from .programs import (
 
 ALLOW_ALL = [{"allow": True, "access": "rwm"}]
 USER_MAP = [{"containerID": 0, "hostID": 1000000, "size": 65536}]
+# A real driver is in every procfs; the simulated one has to be put in the container's.
+_SCRIPT = 'read -r state; pid=${state#*\\"pid\\":}; exec nsenter -m -t ${pid%%,*} '
+_SCRIPT += 'busybox mount --bind /proc/driver "$PWD/rootfs/proc/driver"'
+SHOW_SIMULATED_PROCFS = {"path": "/bin/sh", "args": ["sh", "-c", _SCRIPT]}
 _numbers = itertools.count()
 
 
@@ -97,10 +101,7 @@ class Container:
         return self
 
     def with_simulated_procfs(self):
-        """A real driver is in every procfs; the simulated one has to be put in the container's."""
-        script = 'read -r state; pid=${state#*\\"pid\\":}; exec nsenter -m -t ${pid%%,*} '
-        script += f"busybox mount --bind /proc/driver {self.rootfs}/proc/driver"
-        self.config["hooks"]["prestart"] = [{"path": "/bin/sh", "args": ["sh", "-c", script]}]
+        self.config["hooks"]["prestart"] = [SHOW_SIMULATED_PROCFS]
         return self
 
     def with_mount(self, mount):

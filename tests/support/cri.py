@@ -178,9 +178,9 @@ class Cri:
 
 
 @contextmanager
-def containerd(folder, archive, *options, own_network=False):
+def containerd(folder, archive, *options, own_network=False, socket=CONTAINERD_SOCKET):
     """The containerd in `folder`, with the image in its store."""
-    cri = Cri()
+    cri, ctr = Cri(socket), [f"{folder}/ctr", f"--address={socket}", "--namespace=k8s.io", "images"]
     with daemon(
         [
             *["unshare", "--net"] * own_network,
@@ -191,8 +191,8 @@ def containerd(folder, archive, *options, own_network=False):
         cri.answers,
         [folder],
     ) as cri.process:
-        run(f"{folder}/ctr", "-n", "k8s.io", "images", "import", archive)
-        run(f"{folder}/ctr", "-n", "k8s.io", "images", "label", IMAGE, "seen=yes")
+        run(*ctr, "import", archive)
+        run(*ctr, "label", IMAGE, "seen=yes")
         try:
             yield cri
         finally:

@@ -98,7 +98,7 @@ def _repair(standing: Standing) -> None:
         cgroup.withdraw(group, standing.numbers(standing.exposed))
     if standing.restorable():
         numbers = standing.numbers(standing.valid())
-        cgroup.make_lasting(group, numbers, [])
+        cgroup.Lasting(group, numbers, []).wait()
         cgroup.allow(group, numbers)
     _ask_the_kernel([standing])
     if standing.restorable() or standing.exposed:

@@ -33,19 +33,33 @@ def apply(decision: Decision, target: Target, fit: "Callable[[Plan, Image], None
     if target.inside and os.fstatvfs(target.image.root).f_flag & os.ST_RDONLY:
         raise wrong_stage("a root that is read-only already")
     # systemd can apply its own idea of the rules at any time, so it hears of ours before the
-    # kernel does.
+    # kernel does. It answers while we work on the image.
     numbers, rules = plan.numbers(), spec.rules + spec.our_rules
-    is_pinned = cgroup.make_lasting(group, numbers, rules)
-    fit(plan, target.image)
+    lasting = cgroup.Lasting(group, numbers, rules)
+    try:
+        if target.inside:  # we are in that cgroup, which may deny all while systemd rewrites it
+            lasting.wait()
+        fit(plan, target.image)
+        _inject(plan, target, lenient=decision.privileged)
+    finally:
+        lasting.wait()
+    # The rules come last: a start that fails on the way has been allowed nothing.
+    allowed = Allowed(rules)
+    if group and (lasting.was_pinned or not all(pair in allowed for pair in numbers)):
+        cgroup.allow(group, numbers)
+    return True
+
+
+def _inject(plan: Plan, target: Target, *, lenient: bool) -> None:
     # The host's files are taken while we still see the host's mounts.
     binds = nodes.host_nodes(plan, target) if target.rootless else {}
     sources = trees.open_sources(plan.driver, target)
     # Mounts over /proc stop a nested sandbox from mounting its own, so an unmasked one stays so.
-    views = plan.procfs if spec.has_masked_paths else {}
+    views = plan.procfs if target.spec.has_masked_paths else {}
     view_sources = {path: trees.open_sources(tree, target) for path, tree in views.items()}
     try:
         target.enter()
-        nodes.place(plan, target, binds, lenient=decision.privileged)
+        nodes.place(plan, target, binds, lenient=lenient)
         if not driver.is_present(target.image):  # else we are registered twice
             if plan.driver.mounts:
                 driver.add(plan, target, sources)
@@ -54,11 +68,6 @@ def apply(decision: Decision, target: Target, fit: "Callable[[Plan, Image], None
                     trees.fill(tmpfs, tree, view_sources[path])
     finally:
         target.leave()
-    # The rules come last: a start that fails on the way has been allowed nothing.
-    allowed = Allowed(rules)
-    if group and (is_pinned or not all(pair in allowed for pair in numbers)):
-        cgroup.allow(group, numbers)
-    return True
 
 
 def _cover(path: str, target: Target) -> int | None:

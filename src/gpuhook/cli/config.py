@@ -62,8 +62,11 @@ def check(files: tuple[str, ...]) -> None:
 
 @command.command(hidden=True)
 def warm() -> None:
-    """Run by the package at boot and after an edit: validate the settings, and keep the result."""
-    if error := real_host().settings.error:
+    """Run by the package at boot and after an edit: learn what a first start would wait for."""
+    from ..vendors import inventory
+
+    inventory.warm_driver(host := real_host())
+    if error := host.settings.error:
         raise Refusal("no GPU is granted while the settings are broken", error)
 
 

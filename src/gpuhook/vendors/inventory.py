@@ -60,12 +60,18 @@ def features_of(host: Host) -> dict[str, bool]:
     return found | {"imex": host.major(features.IMEX) is not None}
 
 
-def warm_caches(host: Host) -> bool:
-    """Learn now what a start would have to wait for. Returns whether the driver is ready."""
+def warm_driver(host: Host) -> bool:
+    """The part that wakes no GPU. Returns whether the driver is ready."""
     try:
         driver_root(host)
     except Refusal:
         return False
     nvml.ask("cuda", [], host)
-    selection.aliases(procfs.read(host), host, needed=False)
     return True
+
+
+def warm_caches(host: Host) -> bool:
+    """Learn now what a start would have to wait for. Returns whether the driver is ready."""
+    if is_ready := warm_driver(host):
+        selection.aliases(procfs.read(host), host, needed=False)
+    return is_ready

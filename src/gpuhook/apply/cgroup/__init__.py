@@ -5,13 +5,25 @@ from ...model.rules import Numbers, Rule
 from .group import Cgroup
 
 
-def make_lasting(group: Cgroup | None, numbers: Numbers, rules: list[Rule]) -> bool:
-    """Tell systemd. Returns whether it held a filter of the runtime's, which ours must replace."""
-    if not (group and group.unit):
-        return False
-    from . import systemd
+class Lasting:
+    """Tells systemd of a grant. It takes its time, so other work can be done before `wait`."""
 
-    return systemd.declare(group, numbers, rules)
+    def __init__(self, group: Cgroup | None, numbers: Numbers, rules: list[Rule]) -> None:
+        self.was_pinned = False  # systemd held a filter of the runtime's, which ours must replace
+        self._call = None
+        if group and group.unit:
+            from . import systemd
+
+            unit = systemd.properties(group.unit)
+            self.was_pinned = systemd.forget_filter(group, unit, rules)
+            self._call = systemd.declare(group, unit, numbers, rules)
+
+    def wait(self) -> None:
+        if call := self._call:
+            from . import systemd
+
+            self._call = None
+            systemd.finish(call)
 
 
 def allow(group: Cgroup, numbers: Numbers) -> None:

@@ -15,23 +15,28 @@ from .group import Cgroup
 
 TRANSIENT = "/run/systemd/transient"
 DEADLINE_SECONDS = 15
+Properties = dict[str, list[str]]
 
 
-def declare(group: Cgroup, numbers: Numbers, rules: list[Rule]) -> bool:
-    unit = properties(group.unit)
-    is_pinned = bool(unit.get("BPFProgram")) and not Allowed(rules).everything
-    if is_pinned:
+def forget_filter(group: Cgroup, unit: Properties, rules: list[Rule]) -> bool:
+    """Returns whether systemd held a filter of the runtime's."""
+    if is_pinned := bool(unit.get("BPFProgram")) and not Allowed(rules).everything:
         _forget_pinned_filter(group.unit)
+    return is_pinned
+
+
+def declare(
+    group: Cgroup, unit: Properties, numbers: Numbers, rules: list[Rule]
+) -> child.Child | None:
+    """Returns the call that is under way, if one is needed, for `finish`."""
     listed = {entry.rpartition(" ")[0] for entry in unit.get("DeviceAllow", []) if " rw" in entry}
     # On a unit that restricts nothing, a first DeviceAllow would deny every other device.
     if not unit.get("DeviceAllow") and unit.get("DevicePolicy", ["auto"])[-1:] in ([], ["auto"]):
-        return is_pinned
+        return None
     wanted = {f"/dev/char/{major}:{minor}": "rwm" for major, minor in numbers}
     wanted = _engine_devices(rules) | wanted
     missing = [f"DeviceAllow={path} {how}" for path, how in wanted.items() if path not in listed]
-    if missing:
-        _systemctl("set-property", "--runtime", "--", group.unit, *missing)
-    return is_pinned
+    return _systemctl("set-property", "--runtime", "--", group.unit, *missing) if missing else None
 
 
 def withdraw(group: Cgroup, numbers: Numbers) -> None:
@@ -40,28 +45,32 @@ def withdraw(group: Cgroup, numbers: Numbers) -> None:
     kept = [entry for entry in entries if entry.rpartition(" ")[0] not in paths]
     if kept and kept != entries:  # the list can only be cleared, and filled again
         assignments = [f"DeviceAllow={entry}" for entry in ("", *kept)]
-        _systemctl("set-property", "--runtime", "--", group.unit, *assignments)
+        finish(_systemctl("set-property", "--runtime", "--", group.unit, *assignments))
 
 
-def _systemctl(verb: str, *words: str) -> bytes:
+def _systemctl(*words: str) -> child.Child:
     # From a container's pid namespace, systemctl cannot check who holds systemd's own socket.
     in_container = str(os.getpid()) != os.readlink("/proc/self")
     env = ENV | {"SYSTEMCTL_FORCE_BUS": str(int(in_container))}
-    result = child.run(["systemctl", verb, *words], DEADLINE_SECONDS, env)
+    return child.Child(["systemctl", *words], env)
+
+
+def finish(call: child.Child) -> bytes:
+    result = call.finish(DEADLINE_SECONDS)
     if not result.ok:
-        cause = f"systemd did not take the device rules (systemctl {verb}: {result.failure})"
+        cause = f"systemd did not take the device rules (systemctl: {result.failure})"
         raise Refusal(cause, "check `systemctl status` and the journal")
     return result.output
 
 
-def properties(unit: str) -> dict[str, list[str]]:
+def properties(unit: str) -> Properties:
     """The unit's settings, each a list that an empty assignment clears."""
     try:
         drop_ins = [f"{unit}.d/{name}" for name in files.names(f"{TRANSIENT}/{unit}.d")]
         data = b"\n".join(files.read(f"{TRANSIENT}/{name}") for name in (unit, *drop_ins))
     except OSError:  # hidden from us, or being rewritten: never mistake that for "no rules"
-        data = _systemctl("show", "-p", "DevicePolicy,DeviceAllow,BPFProgram", "--", unit)
-    found: dict[str, list[str]] = {}
+        data = finish(_systemctl("show", "-p", "DevicePolicy,DeviceAllow,BPFProgram", "--", unit))
+    found: Properties = {}
     for line in data.decode(errors="replace").splitlines():
         key, _, value = line.partition("=")
         if value:

@@ -45,14 +45,18 @@ class Child(Owner):
         status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
         return Result(status, *(os.pread(fd, MAX_OUTPUT, 0) for fd in (self._output, self._errors)))
 
+    def finish(self, seconds: float) -> Result:
+        """Wait for it, or else kill it."""
+        result = None
+        with self:
+            try:
+                result = self.wait(seconds)
+            finally:
+                if result is None:
+                    os.killpg(self.pid, SIGKILL)
+                    self.wait(0.01)  # a process stuck in the driver never ends
+        return result or Result(None, b"", b"")
+
 
 def run(command: list[str], seconds: float, env: dict[str, str] | None = None) -> Result:
-    result = None
-    with Child(command, env) as child:
-        try:
-            result = child.wait(seconds)
-        finally:
-            if result is None:
-                os.killpg(child.pid, SIGKILL)
-                child.wait(0.01)  # a process stuck in the driver never ends
-    return result or Result(None, b"", b"")
+    return Child(command, env).finish(seconds)

@@ -65,11 +65,12 @@ def _add_nodes(plan: Plan, devices: list[Device], wanted: set[str], host: Host) 
         plan.nodes |= (uvm := host_setup.uvm_nodes(host))
         if not uvm and not host_setup.want_module(plan, "nvidia-uvm", host):
             raise host_setup.not_loaded("nvidia-uvm", "nvidia-uvm is not loaded", host)
-    if "display" in wanted:
+    # No node without its module: a device plugin names each that it sees as the host's own.
+    if "display" in wanted and host_setup.has_modeset(host):
         plan.nodes |= host_setup.MODESET
         plan.optional_nodes |= host_setup.MODESET.keys()
-        if not host_setup.has_modeset(host):
-            host_setup.want_module(plan, "nvidia-modeset", host)
+    elif "display" in wanted:
+        host_setup.want_module(plan, "nvidia-modeset", host)
 
 
 def _add_files(
