@@ -47,7 +47,7 @@ def engines(stage, libraries=543):
     )
     runtimes = {"runc": "runc"} | ({"nvidia": stage.peer.runtime()} if stage.peer else {})
     tables = "".join(RUNTIME % (*row, json.dumps(systemd)) for row in runtimes.items())
-    archive = cri.write_archive(stage.image(libraries), stage.scratch / "image.tar")
+    archive = cri.write_archive(stage.image(libraries), stage.scratch / "image.tar", "void")
     os.makedirs("/etc/cni", exist_ok=True)  # in this namespace's copy of /etc
     with ExitStack() as stack:
 

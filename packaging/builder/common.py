@@ -20,6 +20,9 @@ NOW = int(os.environ.get("SOURCE_DATE_EPOCH") or time.time())
 PROGRAMS = {"gpuhook": "cli", "gpuhook-hook": "hook", "gpuhook-runc": "shim"}
 PROGRAMS["gpuhook-cdi-hook"] = "cdi_hook"
 
+# The first of a CDI spec's calls does the work of all, and leaves this. See admin/cdi_steps.py.
+CDI_DONE = "dev/.gpuhook-cdi"
+
 
 @dataclass
 class Build:
@@ -64,6 +67,8 @@ def link(path, target):
 
 
 def launcher(program, head):
+    if program == "gpuhook-cdi-hook":  # for the shell, which is in the container's root under runc
+        head = head.replace("''':'\n", f"''':'\nif [ -e {CDI_DONE} ]; then exit 0; fi\n")
     return f"{head}\nimport gpuhook_packed\nfrom gpuhook.{PROGRAMS[program]} import main\nmain()\n"
 
 

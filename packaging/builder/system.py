@@ -22,6 +22,11 @@ import posix, sys
 # An upgrade can replace this file after the kernel has read the first line of the old one.
 if sys.executable != "{0}":
     posix.execv("{0}", ["{0}", "-IS", *sys.argv])"""
+BY_SHELL = """#!/bin/sh
+''':'
+exec {0} -IS -- "$0" "$@"
+'''
+"""
 
 
 def install(tree, root, build):
@@ -31,7 +36,8 @@ def install(tree, root, build):
     private = f"usr/lib64/gpuhook/{build}"
     copy(tree / "python", root / private)
     for program in PROGRAMS:
-        text = launcher(program, HEAD.format(f"/{private}/bin/python3"))
+        head = BY_SHELL + HEAD.partition("\n")[2] if program == "gpuhook-cdi-hook" else HEAD
+        text = launcher(program, head.format(f"/{private}/bin/python3"))
         write(root / "usr/libexec/gpuhook" / program, text, 0o755)
         link(root / "usr/bin" / program, f"../libexec/gpuhook/{program}")
     for name in ("man", "bash-completion", "zsh", "fish", "gpuhook", "doc"):

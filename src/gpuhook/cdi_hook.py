@@ -53,7 +53,9 @@ def _run(words: list[str]) -> None:
         posix.dup2(posix.open(source, posix.O_RDONLY), 0)
     state = bundle.read_state()
     config = bundle.read_config(state.config_path)
-    if calls := hook_calls.share_of(call, bundle.hooks_at(config, "createContainer"), sys.argv):
+    hooks = bundle.hooks_at(config, "createContainer")
+    if calls := hook_calls.share_of(call, hooks, sys.argv):
         from .admin import cdi_steps
 
-        cdi_steps.run(calls, state, bundle.to_spec(config, state.config_path))
+        spec = bundle.to_spec(config, state.config_path)
+        cdi_steps.run(calls, state, spec, are_all=sys.argv in hooks and len(calls) == len(hooks))

@@ -13,6 +13,7 @@ from support.programs import wait_for
 
 pytestmark = pytest.mark.ways("chart")
 FOLDER = "/var/lib/gpuhook/pods"
+CTK = "/usr/bin/nvidia-ctk"
 BYSTANDERS = ("markers-one", "specs-one", "none")
 PLUGIN = "$(pgrep --oldest --full 'bin/gpuhook nr[i]')"
 BY_ENV = {"env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "10"}]}
@@ -87,7 +88,7 @@ def test_a_restart_of_the_engine(node, cluster):
 def test_an_upgrade_breaks_no_start_and_brings_new_settings(node, cluster):
     pods.await_rollout(cluster)
     before = node.sh(f"ls {FOLDER}")
-    pods.install(cluster, "--set=settings.trusted_namespaces={default}")
+    pods.install(cluster, f"--set=settings.trusted_namespaces={{default}},cdiHookPaths={{{CTK}}}")
     with ThreadPoolExecutor() as pool:
         done = pool.submit(wait_for, lambda: before not in node.sh(f"ls {FOLDER}"), 400)
         count = 0
@@ -101,6 +102,7 @@ def test_an_upgrade_breaks_no_start_and_brings_new_settings(node, cluster):
     ]
     pods.start(cluster, {"monitor": BY_ENV})
     assert node.minors("monitor") == [10]
+    assert "unknown hook" in node.sh(f"PATH=/nowhere {CTK} hook odd")
     assert_bystanders_are_undisturbed(node)
     pods.delete(cluster, "monitor")
 
@@ -133,7 +135,7 @@ def test_an_uninstall_leaves_a_working_node_and_no_files(node, cluster):
     cluster.helm("uninstall", *pods.RELEASE)
     pods.start(cluster, {"plain": {}})
     wait_for(lambda: not pods.ours(cluster), 200)
-    assert node.sh(f"ls -A {FOLDER}; ls /etc/gpuhook 2>/dev/null", check=False) == ""
+    assert node.sh(f"ls -A {FOLDER}; ls /etc/gpuhook {CTK} 2>/dev/null", check=False) == ""
     node.sh("systemctl daemon-reload")
     assert has_a_gpu(node, "stays") and pods.restarts(cluster)["stays"] == 0
     pods.start(cluster, {"later": {}})

@@ -1,18 +1,16 @@
 """gpuhook-cdi-hook, called as other tools' CDI specs call NVIDIA's."""
 
-import os
 import stat
 
 import pytest
-from support.container import Refused, volume
+from support.container import Refused, volume, with_hooks
 from support.hosts import DRIVER, LIBS
 from support.images import put, snapshot
-from support.programs import BIN, run
+from support.programs import CDI_HOOK, run
 
 from gpuhook import sim
 from gpuhook.sim.library import shared_object
 
-CDI_HOOK = str(BIN / "gpuhook-cdi-hook")
 LIB = LIBS.removeprefix(DRIVER)
 CUDA = f"libcuda.so.{sim.VERSION}"
 COMPAT = "/usr/local/cuda/compat"
@@ -25,14 +23,6 @@ USUAL = [
     "update-application-profile",
 ]
 both = pytest.mark.parametrize("runtime", ["runc-v2", "crun-v1"], indirect=True)
-
-
-def with_hooks(container, *lines, path=CDI_HOOK):
-    hooks = container.config["hooks"].setdefault("createContainer", [])
-    for line in lines:
-        name = os.path.basename(path)
-        hooks.append({"path": path, "args": [name, *line.split()], "env": ["NVIDIA_CTK_DEBUG=0"]})
-    return container
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 from support import packages, real_files
+from support.container import with_hooks
 from support.images import put
 from support.packages import HOOKS_FILE, dist, need, one
 from support.programs import log, run
@@ -124,6 +125,13 @@ def test_the_toolkits_names_come_and_go_beside_the_single_tenant_package(manager
     assert node.container(make, **theirs).start().minors() == []
     assert node.container(make, "0", **theirs).start().minors() == [2]
     assert "nvidia.com/gpu" in node.run("nvidia-ctk", "cdi", "generate").stdout
+    for others in ([], ["x"]):  # with others between them, no call may be taken for done
+        container = node.container(make)
+        for number in "123":
+            link = f"hook create-symlinks --link {number}::/link{number}"
+            with_hooks(container, link, path="/usr/bin/nvidia-ctk")
+            with_hooks(container, *others, path="/bin/true")
+        assert container.start().sh("ls /link?").split() == ["/link1", "/link2", "/link3"]
     assert "unknown hook" in node.run("nvidia-cdi-hook", "odd").stderr
     run(*manager.install("gpuhook-single-tenant", 1))
     run(*manager.remove("gpuhook-toolkit-names"))

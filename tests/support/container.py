@@ -22,11 +22,7 @@ from gpuhook.base import linux
 from gpuhook.base.linux import bpf
 from gpuhook.base.linux.mounts import mounted
 
-from .programs import (
-    hook_entry,
-    log,
-    run,
-)
+from .programs import CDI_HOOK, hook_entry, log, run
 
 ALLOW_ALL = [{"allow": True, "access": "rwm"}]
 USER_MAP = [{"containerID": 0, "hostID": 1000000, "size": 65536}]
@@ -260,6 +256,15 @@ def apply_cdi(config, spec, name):
         for hook in edits.get("hooks", []):
             entry = {key: value for key, value in hook.items() if key != "hookName"}
             config["hooks"].setdefault(hook["hookName"], []).append(entry)
+
+
+def with_hooks(container, *lines, path=CDI_HOOK):
+    """As a CDI spec of NVIDIA's calls its hook."""
+    hooks = container.config["hooks"].setdefault("createContainer", [])
+    for line in lines:
+        name = os.path.basename(path)
+        hooks.append({"path": path, "args": [name, *line.split()], "env": ["NVIDIA_CTK_DEBUG=0"]})
+    return container
 
 
 def assert_rules_outlast_a_new_root(container):

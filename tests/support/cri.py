@@ -63,7 +63,7 @@ def fields(message):
     return found
 
 
-def write_archive(rootfs, path):
+def write_archive(rootfs, path, wish="all"):
     """The image as `docker save` would write it, with a node for each GPU, and asking for all."""
     layer = io.BytesIO()
     with tarfile.open(fileobj=layer, mode="w") as tar:
@@ -72,7 +72,10 @@ def write_archive(rootfs, path):
             node = tarfile.TarInfo(f"probe/{minor}")
             node.type, node.mode, node.devmajor, node.devminor = tarfile.CHRTYPE, 0o666, 195, minor
             tar.addfile(node)
-    settings = {"Env": ["PATH=/usr/bin", "NVIDIA_VISIBLE_DEVICES=all"], "Cmd": ["sleep", "9999"]}
+    settings = {
+        "Env": ["PATH=/usr/bin", f"NVIDIA_VISIBLE_DEVICES={wish}"],
+        "Cmd": ["sleep", "9999"],
+    }
     digest = "sha256:" + hashlib.sha256(layer.getvalue()).hexdigest()
     machine = {"x86_64": "amd64", "aarch64": "arm64"}[os.uname().machine]
     config = {"architecture": machine, "os": "linux", "config": settings}

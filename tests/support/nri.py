@@ -44,7 +44,7 @@ def await_connection(count):
 @contextmanager
 def plugin(*options, connected=True, program=BIN / "gpuhook"):
     before = len(events("connected"))
-    with subprocess.Popen([program, "nri", *options]) as process:
+    with subprocess.Popen([program, "nri", *options], stdout=subprocess.DEVNULL) as process:
         try:
             await_connection(before + connected)
             yield process

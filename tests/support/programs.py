@@ -13,6 +13,7 @@ PROJECT = TESTS.parent
 BIN = Path(os.environ.get("GPUHOOK_BIN", Path(sys.executable).parent))
 SHIM = str(BIN / "gpuhook-runc")
 HOOK = str(BIN / "gpuhook-hook")
+CDI_HOOK = str(BIN / "gpuhook-cdi-hook")
 
 
 def run(*command, check=True, timeout=120, **options):

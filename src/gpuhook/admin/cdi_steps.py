@@ -19,10 +19,12 @@ from ..vendors.nvidia import catalog
 from ..vendors.nvidia.hook_calls import Call
 
 COMPAT_CONF = "/etc/ld.so.conf.d/00-compat-gpuhook.conf"
+DONE = ".gpuhook-cdi"  # at this sign the packages' launchers start no interpreter
 REMEDY = "correct the CDI spec"
 
 
-def run(calls: list[Call], state: State, spec: Spec) -> None:
+def run(calls: list[Call], state: State, spec: Spec, *, are_all: bool) -> None:
+    """`are_all`: the container has no hook at this stage beside these."""
     deadline.arm()
     stderr.borrow(state)
     os.umask(0o022)
@@ -43,6 +45,8 @@ def run(calls: list[Call], state: State, spec: Spec) -> None:
                     cause = f"{call.command} finds the container's root read-only already"
                     remedy = "use runc or a newer crun, or gpuhook's own CDI spec"
                 raise Refusal(cause, remedy) from None
+        if are_all and (dev := target.image.own_mounts.get("/dev")):
+            files.replace(DONE, b"", 0o444, dev)
 
 
 def _create_symlinks(call: Call, target: Target) -> None:

@@ -4,6 +4,7 @@ This process itself stays in the container, since `kubectl exec` goes where it i
 """
 
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -33,9 +34,9 @@ def run(arguments: list[str], names: list[Path]) -> int:
     """`names` are paths on the host that are to lead to gpuhook-cdi-hook."""
     home, ours = _home(), Path(sys.prefix).parent
     extras = {Path(settings.CHARTS_FILE).relative_to(ours): os.environ.get("GPUHOOK_SETTINGS", "")}
-    # Without the shell, which would look for programs on a PATH that a container may have set.
-    launcher = (ours / CDI_HOOK).read_text().partition("\n")[2]
-    extras[CDI_HOOK] = f"#!{_command(home, [])[0]} -IS\n{launcher}"
+    # Told where it is, it runs no readlink from a PATH that a container may have set.
+    own_path = f"self={shlex.quote(str(home / trees.TREE / CDI_HOOK))}"
+    extras[CDI_HOOK] = (ours / CDI_HOOK).read_text().replace("self=$0", own_path)
     source = _from_anywhere(ours)
     if os.path.exists(ACCOUNT):
         arguments = [*arguments, f"--account={_from_anywhere(ACCOUNT)}"]
