@@ -20,13 +20,15 @@ MAX_ALIKE = 64  # entries of one name: a few architectures times a few hwcaps
 
 # glibc compares C chars, which are signed on x86 alone.
 _SIGN = 256 if os.uname().machine == "x86_64" else 0
+_SPECIAL = bytes.maketrans(b"123456789" + bytes(range(128, 256)), b"0" * 137)
 
 
 def sort_key(name: bytes) -> list[int]:
     """Orders names as glibc does: runs of digits by value, and above any other character."""
-    key = []
+    plain = max(0, name.translate(_SPECIAL).find(b"0"))  # most of a name needs no loop
+    key = list(name[:plain])
     in_number = False
-    for byte in name:
+    for byte in name[plain:]:
         if not 48 <= byte <= 57:
             key.append(byte if byte < 128 else byte - _SIGN)
         elif in_number:
