@@ -72,7 +72,7 @@ def test_repair_withdraws_a_minor_that_is_now_another_gpu(make, host):
     for _ in range(2):
         assert "restart the container" in gpuhook("repair", check=False).stdout
         assert container.minors() == []
-    assert [entry["event"] for entry in log()] == ["granted", "withdrawn"]
+    assert [entry["event"] for entry in log()] == ["granted", "withdrawn", "outdated"]
     swap_minors(host)
     gpuhook("repair")
     assert container.minors() == [2]
