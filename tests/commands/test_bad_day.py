@@ -124,6 +124,7 @@ def test_our_spec_with_stale_numbers(host):
     ("edits", "fault"),
     [
         ({"hooks": [{"path": "/usr/bin/nvidia-ctk-gone"}]}, "which is missing"),
+        ({"hooks": [{"hookName": "createContainer", "path": "/bin/true"}]}, "no env"),
         ({"deviceNodes": [{"path": "/dev/nvidia0", "major": 195}]}, "nvidia0 has another number"),
         ({"deviceNodes": [{"path": "/dev/nvidia3"}]}, "nvidia3 has another number"),
         ({"mounts": [{"hostPath": f"{DRIVER}/libcuda.so.1.2"}]}, "libcuda.so.1.2 is gone"),

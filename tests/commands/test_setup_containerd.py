@@ -6,6 +6,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
+import tomlkit
 from support import cri
 from support.cri import CRI_3, PLAIN, TOP, V3
 from support.images import put
@@ -154,3 +155,43 @@ def test_setup_that_could_have_no_effect_fails(engine_files, runtime, text, caus
     write({MAIN: text})
     result = gpuhook("setup", "containerd", check=False)
     assert result.returncode == 1 and cause in result.stderr and Path(MAIN).read_text() == text
+
+
+def test_a_new_runtime_does_not_hide_the_built_in_one(pod_gets):
+    write({MAIN: f"version = 2\n{TOP}{CRI_2}"})
+    gpuhook("setup", "containerd", "--keep-default")
+    assert pod_gets("1") == []
+
+
+def test_what_the_toolkit_has_built_on_ours_outlasts_undo(pod_gets):
+    """It makes its runtime as a copy of the default one, with our base spec."""
+    write({MAIN: f"version = 2\n{TOP}{CRI_2}"})
+    gpuhook("setup", "containerd")
+    table = Path(MAIN).read_text().partition(CRI_2)[2]
+    write({MAIN: Path(MAIN).read_text() + table.replace(".runc]", ".nvidia]")})
+    assert "gpuhook-base-spec.json stays" in gpuhook("setup", "containerd", "--undo").stdout
+    assert pod_gets("1") == []
+
+
+def test_a_runtime_that_is_taken_over_runs_what_the_default_runs(engine_files, runtime):
+    table = f'[{V2}.containerd.runtimes.%s]\nruntime_type = "io.containerd.runc.v2"\n'
+    text = f'version = 2\n[{V2}.containerd]\ndefault_runtime_name = "crun"\n'
+    for name, binary in {"crun": "crun", "nvidia": "nvidia-container-runtime"}.items():
+        text += table % name + f'options.BinaryName = "{binary}"\n'
+    write({MAIN: text})
+    gpuhook("setup", "containerd")
+    (plugin,) = tomllib.loads(Path(MAIN).read_text())["plugins"].values()
+    binary = plugin["containerd"]["runtimes"]["nvidia"]["options"]["BinaryName"]
+    assert "crun version" in run(binary, "--version").stdout
+
+
+def test_undo_leaves_the_cgroup_driver_of_a_runtime_that_stays(engine_files, runtime):
+    write({MAIN: f"version = 2\n[{V2}{RUNC}options.SystemdCgroup = true\n"})
+    gpuhook("setup", "containerd", "--nvidia-runtime")
+    document = tomlkit.parse(Path(MAIN).read_text())
+    (plugin,) = document["plugins"].values()
+    plugin["containerd"]["runtimes"]["nvidia"]["options"]["BinaryName"] = "theirs"
+    write({MAIN: tomlkit.dumps(document)})
+    gpuhook("setup", "containerd", "--undo")
+    (plugin,) = tomllib.loads(Path(MAIN).read_text())["plugins"].values()
+    assert plugin["containerd"]["runtimes"]["nvidia"]["options"]["SystemdCgroup"]

@@ -174,6 +174,7 @@ def test_podman_gets_the_runtime(toolkit, is_there):
     assert ("Taking over" in said) == is_there
     podman = ["podman", "--root=/run/p", "--storage-driver=vfs", "--runtime=nvidia"]
     assert "gpuhook-runc" in run(*podman, "info", "--format={{.Host.OCIRuntime.Path}}").stdout
+    assert ("runtime nvidia" in gpuhook("setup", "podman", "--undo").stdout) != is_there
 
 
 def test_crio_keeps_the_rest_of_a_runtimes_table(toolkit):
@@ -202,7 +203,7 @@ def test_nvidia_ctk(toolkit, make):
     container = make(stage=None)
     apply_cdi(container.config, json.loads(path.read_text()), "1")
     assert container.start().minors() == [3]
-    spec = json.loads(ctk("cdi", "generate", "--vendor=a.b", "--device-id=0,2").stdout)
+    spec = json.loads(ctk("cdi", "generate", "--vendor=a.b", "--output=", "--device-id=0,2").stdout)
     assert (spec["kind"], [device["name"] for device in spec["devices"]]) == ("a.b/gpu", ["0", "2"])
     for words, advice in {
         "runtime configure --runtime=docker": "gpuhook setup ENGINE --nvidia-runtime",

@@ -4,6 +4,7 @@ import json
 import os
 import socket
 import urllib.request
+from contextlib import ExitStack
 from pathlib import Path
 
 import grpc
@@ -136,6 +137,17 @@ def test_metrics(engine):
     values = {sample.name: sample.value for sample in samples}
     assert values["gpuhook_nri_connected"] == values["gpuhook_nvidia_driver_ready"] == 1
     assert values["gpuhook_nri_answer_seconds_count"] >= 4 and log()
+
+
+def test_idle_connections_use_up_nothing_and_block_no_probe(host):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = probe.getsockname()
+    with plugin(f"--metrics-port={address[1]}", connected=False) as process, ExitStack() as stack:
+        wait_for(lambda: events("disconnected"), 20)
+        for _ in range(200):
+            stack.enter_context(socket.create_connection(address))
+        assert urllib.request.urlopen("http://{}:{}/livez".format(*address)).read() == b"ok\n"
+        wait_for(lambda: len(os.listdir(f"/proc/{process.pid}/fd")) < 60, 4)
 
 
 @one

@@ -36,13 +36,17 @@ def apply(decision: Decision, target: Target, fit: "Callable[[Plan, Image], None
     # kernel does. It answers while we work on the image.
     numbers, rules = plan.numbers(), spec.rules + spec.our_rules
     lasting = cgroup.Lasting(group, numbers, rules)
+    # From inside we are in that cgroup, which may deny all while systemd rewrites it. And a
+    # container that starts even if we fail must not have half of its grant.
+    if target.inside or decision.is_optional:
+        lasting.wait()
     try:
-        if target.inside:  # we are in that cgroup, which may deny all while systemd rewrites it
-            lasting.wait()
         fit(plan, target.image)
         _inject(plan, target, lenient=decision.privileged)
-    finally:
-        lasting.wait()
+    except BaseException:
+        lasting.abandon()
+        raise
+    lasting.wait()
     # The rules come last: a start that fails on the way has been allowed nothing.
     allowed = Allowed(rules)
     if group and (lasting.was_pinned or not all(pair in allowed for pair in numbers)):

@@ -40,14 +40,14 @@ def command(words: tuple[str, ...]) -> None:
 
 
 @click.command()
-@click.option("--output", type=Path, envvar="NVIDIA_CTK_CDI_OUTPUT_FILE_PATH", help="Else stdout.")
+@click.option("--output", envvar="NVIDIA_CTK_CDI_OUTPUT_FILE_PATH", help="Else stdout.")
 @click.option("--format", "form", type=click.Choice(["yaml", "json"], False), default="yaml")
 @click.option("--vendor", "--cdi-vendor", default="nvidia.com")
 @click.option("--class", "--cdi-class", "kind", default="gpu")
 @click.option("--device-id", "--device-ids", "--device", "--devices", "ids", multiple=True)
 @click.option("--no-all-device", is_flag=True)
 def generate(
-    output: Path | None,
+    output: str | None,
     form: str,
     vendor: str,
     kind: str,
@@ -71,7 +71,7 @@ def generate(
         if (device["name"] in wanted if wanted else not no_all_device or device["name"] != "all")
     ]
     if output:
-        cdi.write(spec, output if output.suffix else output.with_suffix(f".{form}"), take_over=True)
+        cdi.write(spec, Path(output if Path(output).suffix else f"{output}.{form}"), take_over=True)
     else:
         click.echo(json.dumps(spec, indent=2))  # which is YAML too
 

@@ -14,18 +14,17 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 
-from ..admin.engines import links
 from ..base import files, linux, programs
 from ..base.linux import privileges
 from ..host import settings
 from ..host.store import FOLDER, Store
 from ..model.errors import Refusal
 from . import LAST_USE, trees
+from .trees import CDI_HOOK
 
 FOLDER_VARIABLE = "GPUHOOK_HOST_FOLDER"
 ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 KEPT_VARIABLES = ("KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT", "TERM", "NO_COLOR")
-CDI_HOOK = Path("bin/gpuhook-cdi-hook")
 START_SECONDS = 20  # between a container's creation and its start, which runs our hook
 HOOK_SECONDS = 2
 
@@ -43,21 +42,24 @@ def run(arguments: list[str], names: list[Path]) -> int:
     signal.pthread_sigmask(signal.SIG_BLOCK, awaited := {signal.SIGTERM, signal.SIGCHLD})
     with _on_host():
         trees.install(source, home, extras)  # its lock ends with this process
-        _supply(names, home)
+        trees.supply(names, home, take_over=True)
         command = _command(home, ["nri", *arguments])
         plugin = subprocess.Popen(command, env=_environment(), preexec_fn=_become_child)
-    if not (reason := signal.sigtimedwait(awaited, START_SECONDS)):
-        with _on_host():
-            trees.remove_others(home)
-    while not (reason and reason.si_signo == signal.SIGTERM):
+    while (
+        not (came := signal.sigtimedwait(awaited, START_SECONDS)) or came.si_signo != signal.SIGTERM
+    ):
         if plugin.poll() is not None:
             return 1  # the kubelet starts us again, and the copy serves meanwhile
-        reason = signal.sigwaitinfo(awaited)
+        with _on_host():
+            trees.supply(names, home, take_over=False)
+            trees.remove_others(home)
     plugin.kill()
     with _on_host():
-        _hand_over(names, home)
         used = Store(FOLDER).get(LAST_USE) or 0
-    time.sleep(max(HOOK_SECONDS, used + START_SECONDS - time.monotonic()))
+    time.sleep(max(0, used + START_SECONDS - time.monotonic()))
+    with _on_host():
+        trees.hand_over(names, home)
+    time.sleep(HOOK_SECONDS)
     with _on_host():
         trees.remove(home)
         trees.remove_others(home)
@@ -113,23 +115,3 @@ def _environment() -> dict[str, str]:
 def _become_child() -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     privileges.end_with_parent()
-
-
-def _supply(names: list[Path], home: Path) -> None:
-    """Another tool's file of that name stays, and does the job itself."""
-    for name in names:
-        if not name.exists() or name.resolve().is_relative_to(home.parent.resolve()):
-            try:
-                links.point(name, str(home / trees.TREE / CDI_HOOK))
-            except OSError as error:
-                cause = f"cannot make the host's {name}: {error.strerror}"
-                raise Refusal(cause, "name another path in the chart's cdiHookPaths") from None
-
-
-def _hand_over(names: list[Path], home: Path) -> None:
-    """To a pod that goes on, as when an upgrade is rolled back."""
-    ours = [name for name in names if name.resolve().is_relative_to(home.resolve())]
-    if heirs := list(trees.in_use(home)):
-        return _supply(ours, heirs[0])
-    for name in ours:
-        name.unlink()

@@ -10,11 +10,13 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from ..admin.engines import links
 from ..base import files
 from ..model.errors import Refusal
 
 PREFIX = "pod-"
 TREE = "tree"
+CDI_HOOK = Path("bin/gpuhook-cdi-hook")
 REMEDY = "set the chart's hostFolder to another folder"
 
 
@@ -57,9 +59,29 @@ def _check(folder: Path) -> None:
             raise Refusal(f"others than root may write to the host's {path}", REMEDY)
 
 
-def in_use(home: Path) -> Iterator[Path]:
-    """The other pods' copies."""
-    return (other for other, is_free in _others(home) if not is_free and (other / TREE).exists())
+def supply(names: list[Path], home: Path, *, take_over: bool) -> None:
+    """Lead each free name to our CDI hook. To `take_over` is to take those of other pods too."""
+    for name in names:
+        if not name.exists() or (take_over and _leads_to(name, home.with_name(f"{PREFIX}*"))):
+            try:
+                links.point(name, str(home / TREE / CDI_HOOK))
+            except OSError as error:
+                cause = f"cannot make the host's {name}: {error.strerror}"
+                raise Refusal(cause, "name another path in the chart's cdiHookPaths") from None
+
+
+def hand_over(names: list[Path], home: Path) -> None:
+    """To a pod that goes on, as when an upgrade is rolled back."""
+    ours = [name for name in names if _leads_to(name, home)]
+    heirs = [other for other, is_free in _others(home) if not is_free and (other / TREE).exists()]
+    if heirs:
+        return supply(ours, heirs[0], take_over=True)
+    for name in ours:
+        name.unlink()
+
+
+def _leads_to(name: Path, home: Path) -> bool:
+    return name.is_symlink() and name.readlink().match(f"{home.name}/{TREE}/{CDI_HOOK}")
 
 
 def remove_others(home: Path) -> None:

@@ -1,14 +1,18 @@
 """The plugin's HTTP port: /metrics, and the kubelet's probes."""
 
+import contextlib
 import socket
 import socketserver
 import threading
 from collections.abc import Callable
+from typing import Any
 
 from prometheus_client import REGISTRY, MetricsHandler
 
 from ..host import Host
 from . import metrics
+
+MAX_CONNECTIONS = 32
 
 
 def serve(address: str, port: int, host: Callable[[], Host], fault: Callable[[], str]) -> None:
@@ -26,10 +30,22 @@ def serve(address: str, port: int, host: Callable[[], Host], fault: Callable[[],
             self.end_headers()
             self.wfile.write(f"{why or 'ok'}\n".encode())
 
+    latest: list[socket.socket] = []
+
     # Not http.server's, which asks DNS for its own name before it starts.
     class Server(socketserver.ThreadingTCPServer):
         address_family = socket.AF_INET6 if ":" in address else socket.AF_INET
         allow_reuse_address = daemon_threads = True
+
+        request_queue_size = 128
+
+        def verify_request(self, request: Any, _: object) -> bool:
+            """Any pod can connect. The oldest gives way, so that the probes still get through."""
+            latest.append(request)
+            if len(latest) > MAX_CONNECTIONS:
+                with contextlib.suppress(OSError):
+                    latest.pop(0).shutdown(socket.SHUT_RDWR)
+            return True
 
         def handle_error(self, *_: object) -> None:
             """A client has gone away."""

@@ -26,12 +26,14 @@ def check(folders: Iterable[Path], host: Host) -> Findings:
         )
         again += f" --output {path}" * (is_ours and not path.name.startswith("gpuhook-"))
         devices = {str(dig(d, ["name"])): d for d in _listed(spec, ["devices"])}
-        hooks = {
-            str(dig(h, ["path"])) for p in (spec, *devices.values()) for h in _edits(p, "hooks")
-        }
+        entries = [hook for part in (spec, *devices.values()) for hook in _edits(part, "hooks")]
+        hooks = {str(dig(hook, ["path"])) for hook in entries}
         if missing := sorted(hook for hook in hooks if not os.access(hook, os.X_OK)):
             message = f"{path} calls {missing[0]}, which is missing, so its containers cannot start"
             yield Finding("cdi", "fail", message, again if is_ours else HOOK_REMEDY)
+        if any(dig(h, ["hookName"]) == "createContainer" and not dig(h, ["env"]) for h in entries):
+            message = f"{path} has a hook with no env, so runc can hand it an image's LD_PRELOAD"
+            yield Finding("cdi", "fail", message, "remove it, then run: gpuhook cdi generate")
         if stale := _stale(spec, devices, host):
             yield Finding("cdi", "fail", f"{path} is stale: {stale}", again)
         if not is_ours:

@@ -132,6 +132,9 @@ def edits(root: Root, options: Options) -> list[Edit]:
     if not names:
         return []
     found, paths = _places(config, root)
+    if not config.runtime(config.default):  # in 1.x, any runtime's table hides the built-in one
+        keys = [*config.plugin, "containerd", "runtimes", config.default, "runtime_type"]
+        found.append(Edit(paths[-1], keys, RUNC_V2))
     for name in dict.fromkeys(names):
         # 1.x forgets all else in a file that is deleted, so runc's table goes into each.
         for path in paths if name == "runc" != config.default else paths[-1:]:
@@ -184,7 +187,9 @@ def _register(name: str, path: str, config: Config, root: Root, options: Options
     # Without its type, a runtime's table stops every pod.
     found = [Edit(path, [*keys, "runtime_type"], kind)]
     if links.is_toolkits(binary):
-        binary = "runc" if links.is_toolkits(config.binary("runc")) else config.binary("runc")
+        tables = [n for n in (config.default, "runc", "crun") if config.runtime(n)]
+        usual = ["crun"] * (root.is_live and not which("runc") and bool(which("crun"))) + ["runc"]
+        binary = next(b for b in (*map(config.binary, tables), *usual) if not links.is_toolkits(b))
     if binary != config.binary(name):
         found.append(Edit(path, [*keys, "options", "BinaryName"], binary))
     # The file that says so today may be the toolkit's, and go with it.

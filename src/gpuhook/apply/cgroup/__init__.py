@@ -18,6 +18,10 @@ class Lasting:
             self.was_pinned = systemd.forget_filter(group, unit, rules)
             self._call = systemd.declare(group, unit, numbers, rules)
 
+    def abandon(self) -> None:
+        if self._call:
+            self._call.finish(0)
+
     def wait(self) -> None:
         if call := self._call:
             from . import systemd

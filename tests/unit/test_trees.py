@@ -1,0 +1,42 @@
+"""The chart's copies on the host, and the links to them. tests/cluster has the pod itself."""
+
+import fcntl
+import os
+
+import pytest
+
+from gpuhook.nri import trees
+
+
+@pytest.fixture
+def homes(tmp_path):
+    homes = [tmp_path / f"pod-{name}-0123abcd" for name in "ab"]
+    for home in homes:
+        (hook := home / trees.TREE / trees.CDI_HOOK).parent.mkdir(parents=True)
+        hook.touch()
+    return homes
+
+
+def test_another_tools_file_stays_even_in_our_folder(homes, tmp_path):
+    (theirs := tmp_path / "nvidia-ctk").write_text("theirs")
+    trees.supply([theirs], homes[0], take_over=True)
+    trees.hand_over([theirs], homes[0])
+    assert theirs.read_text() == "theirs"
+    theirs.unlink()
+    trees.supply([theirs], homes[0], take_over=False)
+    assert theirs.resolve().is_relative_to(homes[0])
+
+
+def test_a_link_goes_to_the_newest_pod_then_to_one_that_lives_on_then_away(homes, tmp_path):
+    (old, new), names = homes, [tmp_path / "nvidia-ctk"]
+    for home, take_over, owner in ((old, True, old), (new, True, new), (old, False, new)):
+        trees.supply(names, home, take_over=take_over)
+        assert names[0].resolve().is_relative_to(owner)
+    fcntl.flock(lock := os.open(old, os.O_RDONLY), fcntl.LOCK_EX)
+    trees.hand_over(names, new)
+    trees.remove_others(new)
+    assert names[0].resolve().is_relative_to(old) and old.exists()
+    os.close(lock)
+    trees.hand_over(names, old)
+    trees.remove_others(old)
+    assert list(tmp_path.iterdir()) == [old]
