@@ -41,9 +41,9 @@ Requires:       %{name} = %{version}-%{release}
 Conflicts:      nvidia-container-toolkit, nvidia-container-toolkit-base
 
 %description toolkit-names
-For engines, CDI specs and scripts that call nvidia-container-runtime, its hook,
-nvidia-cdi-hook or nvidia-ctk. Who gets which GPU stays as gpuhook's settings
-have it.
+For engines, CDI specs and scripts that call nvidia-container-runtime, its
+hook, nvidia-cdi-hook or nvidia-ctk. Who gets which GPU stays as gpuhook's
+settings have it.
 
 %install
 "%{builder}" -EsSB "%{packaging}/builder/system.py" "%{tree}" "%{buildroot}" %{version}-%{release}

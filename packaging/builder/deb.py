@@ -24,15 +24,18 @@ Description: settings for gpuhook on hosts with one tenant
 """
 TOOLKIT_NAMES = """Conflicts: nvidia-container-toolkit, nvidia-container-toolkit-base
 Description: gpuhook under the names of NVIDIA's Container Toolkit
- For engines, CDI specs and scripts that call nvidia-container-runtime, its hook,
- nvidia-cdi-hook or nvidia-ctk. Who gets which GPU stays as gpuhook's settings
- have it.
+ For engines, CDI specs and scripts that call nvidia-container-runtime, its
+ hook, nvidia-cdi-hook or nvidia-ctk. Who gets which GPU stays as gpuhook's
+ settings have it.
 """
 # The single-tenant package has that link too, and dpkg lets only one own it.
 DIVERT = f"dpkg-divert --package gpuhook-toolkit-names --quiet --rename %s /{system.DOCKERS_HOOK}"
 DIVERSION = {
     "preinst": f"{DIVERT % '--add'}\n",
-    "postrm": f'case "$1" in remove | abort-install | disappear) {DIVERT % "--remove"} ;; esac\n',
+    "postrm": f"""if [ "$1" = remove ] || [ "$1" = abort-install ] || [ "$1" = disappear ]; then
+    {DIVERT % "--remove"}
+fi
+""",
 }
 # dpkg removes the old version's files right after its postrm, and containers may still need them.
 POSTRM = """if [ "$1" = upgrade ]; then sleep 5; fi

@@ -75,6 +75,7 @@ def node(request, disk, scratch):
             node.sh("dpkg --install /payload/gpuhook_*.deb")
             said = node.sh(f"gpuhook setup {engine.rstrip('12')}")
             assert ("nothing to change" in said) == (engine == "crio")
+            node.sh(f"gpuhook setup {engine.rstrip('12')} --nvidia-runtime")
         node.daemon("engine", node.program)
         node.load("image.tar")
         node.start_kubelet()

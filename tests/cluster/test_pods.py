@@ -80,6 +80,14 @@ def test_the_owner_sees_why_a_pod_is_refused(cluster):
     assert "choose from" in line
 
 
+@pytest.mark.ways("package")
+def test_a_pod_can_ask_for_the_runtime_named_nvidia(node, cluster):
+    named = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "handler": "nvidia"}
+    cluster.apply(named | {"metadata": {"name": "nvidia"}})
+    pods.start(cluster, {"named": ONE_GPU}, runtimeClassName="nvidia")
+    assert len(node.minors("named")) == 1
+
+
 @pytest.mark.ways("containerd1")
 def test_where_nri_is_off_the_chart_is_not_ready_and_says_why(node, cluster):
     node.load("*.oci.tar")

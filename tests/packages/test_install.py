@@ -131,7 +131,7 @@ def test_the_toolkits_names_come_and_go_beside_the_single_tenant_package(manager
             link = f"hook create-symlinks --link {number}::/link{number}"
             with_hooks(container, link, path="/usr/bin/nvidia-ctk")
             with_hooks(container, *others, path="/bin/true")
-        assert container.start().sh("ls /link?").split() == ["/link1", "/link2", "/link3"]
+        assert container.start().sh("echo /link?") == "/link1 /link2 /link3"
     assert "unknown hook" in node.run("nvidia-cdi-hook", "odd").stderr
     run(*manager.install("gpuhook-single-tenant", 1))
     run(*manager.remove("gpuhook-toolkit-names"))
@@ -139,6 +139,21 @@ def test_the_toolkits_names_come_and_go_beside_the_single_tenant_package(manager
     run(*manager.install("gpuhook-toolkit-names", 1))
     run(*manager.remove("gpuhook-single-tenant"))
     assert hook.exists()
+
+
+def test_apt_puts_our_packages_in_the_toolkits_place(node):
+    """The toolkit's two packages are stand-ins, with its names and its files."""
+    manager = Apt(node)
+    for name, program in {"toolkit-base": "ctk", "toolkit": "container-runtime-hook"}.items():
+        root = node.path(f"/srv/{name}")
+        fields = "Version: 1\nArchitecture: all\nMaintainer: x\nDescription: x\n"
+        put(root, "DEBIAN/control", f"Package: nvidia-container-{name}\n{fields}")
+        put(root, f"usr/bin/nvidia-{program}", "theirs")
+        node.run("sh", "-c", f"dpkg-deb --build /srv/{name} && dpkg --install /srv/{name}.deb")
+    run(*manager.install("gpuhook", 1))
+    run(*manager.install("gpuhook-single-tenant", 1), "/srv/1/gpuhook-toolkit-names.deb")
+    for program in ("nvidia-ctk", "nvidia-container-runtime-hook"):
+        assert "gpuhook" in node.run(program, "--version").stdout
 
 
 @pytest.fixture

@@ -4,7 +4,9 @@ import fcntl
 import os
 
 import pytest
+from support.programs import run
 
+from gpuhook.model.errors import Refusal
 from gpuhook.nri import trees
 
 
@@ -40,3 +42,11 @@ def test_a_link_goes_to_the_newest_pod_then_to_one_that_lives_on_then_away(homes
     trees.hand_over(names, old)
     trees.remove_others(old)
     assert list(tmp_path.iterdir()) == [old]
+
+
+@pytest.mark.parametrize(("option", "cause"), [("noexec", "noexec"), ("exec", "others than root")])
+def test_a_folder_that_will_not_do_is_named(scratch, option, cause):
+    (folder := scratch / option).mkdir()
+    run("mount", "-t", "tmpfs", "-o", f"{option},mode=777", "none", folder)
+    with pytest.raises(Refusal, match=f"{cause}.*hostFolder"):
+        trees.install(scratch, folder / "pod-a-0123abcd", {})
