@@ -10,9 +10,7 @@ parser.add_argument("--peer")
 parser.add_argument("--rounds", type=int, default=30)
 options = parser.parse_args()
 peer = options.peer
-script = (
-    f"python3 /payload/benchmarks/bench.py starts --systemd --rounds {options.rounds}"
-)
+script = f"python3 /payload/benchmarks/bench.py starts --systemd --rounds {options.rounds}"
 script += " --peer /payload/extra" if peer else ""
 boot.GUESTS["bench"] = ("6.12", "selinux=0", "")
 sys.exit(boot.run_scripts({"bench": script}, [peer] if peer else [], cores=2))

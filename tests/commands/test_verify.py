@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support.hosts import LIBS
 from support.images import compile_c, put
-from support.programs import TESTS, gpuhook, run
+from support.programs import TESTS, gpuhook, run, wait_for
 
 from gpuhook import sim
 from gpuhook.apply.cgroup.group import MOUNT as CGROUPS
@@ -47,7 +47,8 @@ def test_each_gpu_is_checked_and_nothing_is_left(host, runtime, tmp_path):
     assert report["ok"] and not report["complete"] and sim.VERSION in report["node"]["driver"]
     assert not os.listdir(tmp_path) and Path("/proc/self/mountinfo").read_text() == mounts
     top = Path(CGROUPS, "" if is_unified() else "devices")
-    assert not list(top.glob("gpuhook-verify-*"))
+    seen = list(top.glob("gpuhook-verify-*"))  # another worker's go soon, and a leak never does
+    wait_for(lambda: not any(path.exists() for path in seen), 30)
     assert not list(Path("/run/gpuhook").glob("container-*"))
 
 
