@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -74,3 +75,15 @@ def test_it_installs_outside_the_checkout(scratch, tmp_path, source):
     run(uv, "pip", "install", "--python", tmp_path / "venv/bin/python", package, cwd=tmp_path)
     assert "loads" in run(tmp_path / "venv/bin/gpuhook", "demo", cwd="/").stdout
     assert run(tmp_path / "venv/bin/gpuhook-runc", "--version").stdout.startswith("runc version")
+
+
+def test_what_outlives_a_simulated_host_cannot_reach_the_real_one(scratch):
+    script = """
+from gpuhook.sim import namespace
+with namespace.private("gpuhook-test-"):
+    for path in ("/dev/nvidia0", "/run/gpuhook", "/var/log/gpuhook.log"):
+        open(path, "x").close()
+"""
+    check = "! ls -d /dev/nvidia0 /run/gpuhook /var/log/gpuhook.log | grep ."
+    outer = 'for top in /dev /run /var/log; do mount -t tmpfs tmpfs $top; done; "$@" && '
+    run("unshare", "--mount", "sh", "-c", outer + check, "-", sys.executable, "-c", script)

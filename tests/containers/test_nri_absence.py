@@ -8,11 +8,14 @@ from pathlib import Path
 
 import pytest
 from support import cri, nri
-from support.hosts import DRIVER, LIBS
+from support.hosts import DRIVER, INFORMATION, LIBS
 from support.images import put
 from support.nri import both, events, is_running, one, plugin
 from support.packages import dist
-from support.programs import SHIM, run, wait_for
+from support.programs import SHIM, children, run, wait_for
+
+from gpuhook import sim
+from gpuhook.base import linux
 
 
 @both
@@ -81,9 +84,18 @@ def test_whether_it_was_served_goes_by_what_the_container_has(engine, host):
 
 def test_it_fails_when_its_watcher_is_killed(host):
     with plugin(connected=False) as process:
-        children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
-        os.kill(int(wait_for(children.read_text, 20)), signal.SIGKILL)
+        os.kill(*wait_for(lambda: children(process.pid), 20), signal.SIGKILL)
         assert process.wait(20) == 1
+
+
+def test_a_check_of_the_node_ends_with_the_plugin(host):
+    information = host.path(INFORMATION.format(sim.address(0)))
+    information.unlink()
+    os.mkfifo(information)  # the check hangs there
+    with plugin(connected=False) as process:
+        (watcher,) = wait_for(lambda: children(process.pid), 20)
+        (check,) = wait_for(lambda: children(watcher), 20)
+    wait_for(lambda: not linux.started(check), 5)
 
 
 @pytest.fixture

@@ -23,17 +23,26 @@ def _prepare(scratch: Path) -> None:
     for kind in ("proc", "sysfs"):
         (scratch / kind).mkdir()
         mount(kind, scratch / kind, kind)
-    # A place for /etc/gpuhook without writing to the real /etc: a copy made of binds.
-    (scratch / "etc").mkdir()
-    for entry in Path("/etc").iterdir():
-        copy = scratch / "etc" / entry.name
+    # For as long as the namespace lasts: a process can outlive the host that it was started on.
+    for folder in (Path("/etc"), Path("/run")):
+        _cover_with_binds(folder, scratch / folder.name)
+    Path("/etc/gpuhook").mkdir()
+    mount("tmpfs", "/var/log", "tmpfs")
+    with _copy_of_dev(scratch / "dev"):
+        mount(scratch / "dev", "/dev", flags=MS_BIND | MS_REC)
+
+
+def _cover_with_binds(folder: Path, copy: Path) -> None:
+    """All but our own files are the real ones, and nothing new lands among those."""
+    copy.mkdir()
+    for entry in (entry for entry in folder.iterdir() if entry.name != "gpuhook"):
+        place = copy / entry.name
         if entry.is_symlink():
-            copy.symlink_to(os.readlink(entry))
+            place.symlink_to(os.readlink(entry))
         else:
-            copy.mkdir() if entry.is_dir() else copy.touch()
-            mount(entry, copy, flags=MS_BIND | MS_REC)
-    (scratch / "etc/gpuhook").mkdir(exist_ok=True)
-    mount(scratch / "etc", "/etc", flags=MS_BIND | MS_REC)
+            place.mkdir() if entry.is_dir() else place.touch()
+            mount(entry, place, flags=MS_BIND | MS_REC)
+    mount(copy, folder, flags=MS_BIND | MS_REC)
 
 
 @contextmanager

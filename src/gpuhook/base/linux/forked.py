@@ -5,6 +5,7 @@ import os
 from ...model.errors import Refusal, explain
 from .. import fastjson
 from ..deadline import Timeout
+from .privileges import end_with_parent
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ def call(task: str, function: "Callable[[], T]") -> "T":
     if not child:
         try:
             try:
+                end_with_parent()
                 reply: dict[str, object] = {"result": function()}
             except (Exception, Timeout) as error:
                 reply = {"error": explain(error)}
