@@ -75,7 +75,9 @@ def _apply(
         cause = f"the container's state has no usable pid ({quoted(pid)})"
         raise Refusal(cause, "pass the hook the stage at which it is registered")
     journal.open()  # from inside the container, its path would be the container's
-    with Target(pid, state.id or "", spec, inside=inside, rootless=host.rootless) as target:
+    with Target(
+        pid, state.id or "", spec, state.hook, inside=inside, rootless=host.rootless
+    ) as target:
         if apply.apply(decision, target, lambda p, i: dispatch.fit_to_image(p, i, spec, host)):
             _record(decision, target, host, journal)
         else:

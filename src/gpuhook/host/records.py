@@ -69,7 +69,7 @@ def sweep(store: Store) -> None:
     for name in files.names(store.folder):
         path = f"{store.folder}/{name}"
         try:
-            ended = (pid := _pid_of(name)) and not started(int(pid))
+            ended = (pid := _pid_of(name)) and not os.access(f"/proc/{pid}", os.F_OK)
             if ended or (name.endswith(".tmp") and os.stat(path).st_mtime < time.time() - 60):
                 os.unlink(path)
         except OSError:

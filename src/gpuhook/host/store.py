@@ -37,7 +37,7 @@ class Store:
         return None
 
     def put(self, name: str, value: object) -> bool:
-        if not self._prepare():
+        if not self.prepare():
             return False
         try:
             files.replace(f"{self.folder}/{name}", fastjson.dumps(value), 0o600)
@@ -104,12 +104,13 @@ class Store:
         flags = posix.O_CREAT | posix.O_NOFOLLOW | posix.O_NONBLOCK
         try:
             return (
-                posix.open(f"{self.folder}/{name}.lock", flags, 0o600) if self._prepare() else None
+                posix.open(f"{self.folder}/{name}.lock", flags, 0o600) if self.prepare() else None
             )
         except OSError:
             return None
 
-    def _prepare(self) -> bool:
+    def prepare(self) -> bool:
+        """Whether the folder is there, and ours alone to write to."""
         try:
             if self.writable and not files.stat(self.folder, follow_links=False):
                 import os

@@ -4,6 +4,7 @@ import socket
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from os import fsdecode
 
 from ..admin.logs import Log
@@ -15,8 +16,10 @@ from ..model.decision import Edits
 from ..model.errors import Refusal, explain
 from ..model.spec import Spec
 from ..oci.bundle import PLUGINS_VARIABLE
+from ..oci.entry import hand_over
 from . import LAST_USE, creation, metrics, translate, unserved, wire
 from .schema import Message, messages
+from .standbys import Standbys
 
 SOCKET = "/var/run/nri/nri.sock"
 RUNTIME = "nri.pkg.api.v1alpha1.Runtime"
@@ -38,6 +41,7 @@ class Plugin:
         # Threads, since the driver can hang them. Whoever finds the first busy does not wait.
         self._planner, self._janitor = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
         self._planning: Future[Edits | None] | None = None
+        self._standbys: Standbys | None = None
         self._pods: dict[bytes, Message] = {}
         self._running: list[Message] = []
 
@@ -47,7 +51,7 @@ class Plugin:
             try:
                 with socket.socket(socket.AF_UNIX) as engine:
                     engine.connect(path)
-                    with Store(FOLDER).hold(PLUGIN):
+                    with Store(FOLDER).hold(PLUGIN), closing(Standbys(engine)) as self._standbys:
                         self._converse(engine)
                 reason = "the engine has closed the connection"
             except (FileNotFoundError, ConnectionRefusedError):
@@ -105,6 +109,8 @@ class Plugin:
         made = self._edits(spec, fsdecode(message.container.id), has_hook=bool(hooks))
         if made:
             Store(FOLDER).put(LAST_USE, time.monotonic())
+            if folder := self._standbys and self._standbys.order():
+                made.hooks = [hand_over(hook, folder) for hook in made.hooks]
         return made and messages.CreationReply(adjust=translate.to_adjustment(made, spec))
 
     def _edits(self, spec: Spec, container: str, *, has_hook: bool) -> Edits | None:

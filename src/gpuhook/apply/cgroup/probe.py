@@ -10,7 +10,7 @@ from stat import S_IFCHR
 from ...base import files, linux
 from ...base.linux import bpf, forked
 from ...model.rules import Numbers
-from .group import MOUNT, Cgroup
+from .group import MOUNT, Cgroup, join
 
 PREFIX = "gpuhook-probe-"
 
@@ -40,11 +40,6 @@ def _remove(folder: str) -> None:
         pass
 
 
-def _join(folder: str) -> None:
-    with open(f"{folder}/cgroup.procs", "w") as procs:
-        procs.write("0")
-
-
 def _ask(scratch: str, questions: list[tuple[Cgroup, Numbers]]) -> list[Numbers]:
     nodes = linux.fsmount("tmpfs", {})
     for pair in {pair for _, numbers in questions for pair in numbers}:
@@ -57,12 +52,12 @@ def _ask(scratch: str, questions: list[tuple[Cgroup, Numbers]]) -> list[Numbers]
     if not scratch:
         for group, numbers in questions:
             try:
-                _join(group.path)
+                join(group.path)
                 answers.append(try_each(numbers))
             except FileNotFoundError:  # the container has ended meanwhile
                 answers.append([])
         return answers
-    _join(scratch)
+    join(scratch)
     here = os.open(scratch, os.O_RDONLY)  # this and `nodes` end with the child
     for group, numbers in questions:
         programs = _filters(group)
