@@ -103,6 +103,22 @@ def through_cri(stage):
             report("Through CRI, 32 starts at once", interleave(calls, 5), BASE)
 
 
+def cri_without_gpus(stage):
+    """CreateContainer alone, whose noise is small enough to show what asking a plugin costs."""
+
+    def create(engine, pod):
+        began = time.perf_counter()
+        container = engine.create(pod=pod, env=ENV)
+        spent = time.perf_counter() - began
+        engine.call("RemoveContainer", cri.field(1, container))
+        return spent * 1000
+
+    with engines(stage) as variants:
+        found = {name: variants[name]()[0] for name in (BASE, f"{OURS}, no GPU")}
+        calls = {name: partial(create, engine, engine.pod()) for name, engine in found.items()}
+        report("CreateContainer without GPUs", interleave(calls, 300), BASE)
+
+
 def load(stage):
     """1,000 starts through the plugin, 32 at a time, each checked."""
     with engines(stage) as variants, ThreadPoolExecutor(32) as pool:

@@ -10,7 +10,10 @@ parser.add_argument("--peer")
 parser.add_argument("--rounds", type=int, default=30)
 options = parser.parse_args()
 peer = options.peer
-script = f"python3 /payload/benchmarks/bench.py starts --systemd --rounds {options.rounds}"
+script = "python3 /payload/benchmarks/bench.py starts through_cri --systemd --brief"
+script += f" --rounds {options.rounds}"
 script += " --peer /payload/extra" if peer else ""
-boot.GUESTS["bench"] = ("6.12", "selinux=0", "")
+# QEMU translates code anew for each address at which it runs. With random addresses it would do
+# so at each start of an interpreter, and never for a Go program, which is not relocated.
+boot.GUESTS["bench"] = ("6.12", "selinux=0 norandmaps", "")
 sys.exit(boot.run_scripts({"bench": script}, [peer] if peer else [], cores=2))

@@ -29,8 +29,9 @@ CONTAINERS = {
 
 
 def memory(pid):
-    """The proportional share of the plugin and its watcher, in MiB."""
-    pids = [pid, *Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+    """The proportional share of the plugin, its watcher and its nursery, in MiB."""
+    lists = (path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children"))
+    pids = [pid, *" ".join(lists).split()]
     texts = (Path(f"/proc/{number}/smaps_rollup").read_text() for number in pids)
     return sum(int(text.partition("Pss:")[2].split()[0]) for text in texts) / 1024
 

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support.container import volume
+from support.container import volume, with_hooks
 from support.images import put, snapshot
 from support.programs import notes, run
 
@@ -68,6 +68,15 @@ def test_musls_loader_finds_the_driver_and_its_own_folders(make):
     listing = container.start().sh(f"{loader} --list /app.so")
     assert OURS in listing and "/lib/libown.so.1" in listing
     assert "musl" in notes()
+
+
+def test_musls_list_of_folders_does_not_grow_with_each_restart(make):
+    container = with_hooks(make("0"), "update-ldcache --folder /opt/one")
+    put(container.rootfs, f"/lib/ld-musl-{os.uname().machine}.so.1", "x")
+    lists = []
+    for _ in range(3):
+        lists.append(container.restart("0").sh("cat /etc/ld-musl-*.path").split())
+    assert "/opt/one" in lists[0] and sorted(lists[0]) == sorted(lists[2])
 
 
 @pytest.mark.parametrize("kind", ["empty file", "file", "folder", "link", "dangling link"])

@@ -7,7 +7,7 @@ import errno
 import os
 
 from ..apply import driver, libraries, loader, trees
-from ..apply.places import HOMES, put_link
+from ..apply.places import put_link
 from ..apply.target import Target
 from ..base import deadline, files
 from ..model.errors import Refusal, printable, quoted
@@ -51,14 +51,15 @@ def run(calls: list[Call], state: State, spec: Spec, *, are_all: bool) -> None:
 
 def _create_symlinks(call: Call, target: Target) -> None:
     image = target.image
-    ours = tuple(f"{home}/" for home in HOMES if driver.is_at(home, image))
+    home = driver.present_at(image)
     for link in call.each("link"):
         if link.count("::") != 1:
             raise Refusal(f"--link {quoted(link)} is not TARGET::LINK", REMEDY)
         to, place = link.split("::")
         above, name = os.path.split(place := clean(place))
         try:
-            if (present := image.link_at(place)) != to and not present.startswith(ours):
+            present = image.link_at(place)
+            if present != to and not (home and present.startswith(f"{home}/")):
                 put_link(image.folder(above), name, to)
         except OSError as error:
             if error.errno == errno.EROFS:
@@ -80,7 +81,7 @@ def _enable_cuda_compat(call: Call, target: Target) -> None:
     """The choice is left in a file, for update-ldcache and for the container's own ldconfig."""
     image, folder = target.image, call.last("cuda-compat-container-root") or catalog.COMPAT
     version, cuda = call.last("host-driver-version"), call.last("host-cuda-version")
-    if not (version or cuda) or driver.is_present(image) or not image.names(folder):
+    if not (version or cuda) or driver.present_at(image) or not image.names(folder):
         return
     from ..host import Host
     from ..vendors.nvidia import compat
@@ -101,7 +102,7 @@ def _disable_device_node_modification(_call: Call, target: Target) -> None:
 
 
 def _update_application_profile(_call: Call, target: Target) -> None:
-    if (minors := _minors(target)) and not driver.is_present(target.image):
+    if (minors := _minors(target)) and not driver.present_at(target.image):
         target.image.write(catalog.PROFILE, catalog.profile(minors).encode(), 0o444)
 
 

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ..base.fastjson import Json
 from ..host import Host, journal
@@ -26,7 +26,7 @@ def _text(host: Host, limit: int) -> bytes:
     return data
 
 
-def _entries(lines: list[bytes]) -> Iterator[Entry]:
+def parse(lines: Iterable[bytes]) -> Iterator[Entry]:
     for line in lines:
         try:
             yield dict(json.loads(line))
@@ -37,7 +37,7 @@ def _entries(lines: list[bytes]) -> Iterator[Entry]:
 def recent(host: Host) -> list[Entry]:
     """The last hour, as far as the last MiB reaches."""
     since = time.strftime(journal.TIME_FORMAT, time.gmtime(time.time() - RECENT_SECONDS))
-    entries = _entries(_text(host, RECENT_BYTES).splitlines())
+    entries = host.once("log", lambda: list(parse(_text(host, RECENT_BYTES).splitlines())))
     return [entry for entry in entries if str(entry.get("timestamp")) >= since]
 
 
@@ -49,7 +49,7 @@ def about(word: str, host: Host, running: list[Entry]) -> list[Entry]:
     ids = re.findall(r"[0-9a-f]{64}", word) or [word]
     sign = json.dumps(ids[0] if ids[0] != word else "/".join(word.split("/")[:2]))[1:-1].encode()
     lines = [line for line in _text(host, 3 * journal.MAX_BYTES).splitlines() if sign in line]
-    logged = [entry for entry in _entries(lines) if entry.get("event") in VERDICTS]
+    logged = [entry for entry in parse(lines) if entry.get("event") in VERDICTS]
     latest = {entry.get("container"): entry for entry in logged}
     entries = [*logged, *(latest.get(record["container"], {}) | record for record in running)]
     found = [entry for entry in entries if entry.get("container") == ids[0]]

@@ -1,25 +1,70 @@
 """A process that has loaded the hook's code already, and does one start's work in its place.
 
 Starting an interpreter and importing take longer than that work. The shim and the NRI plugin know
-of a start before its hook runs, so they fork a standby. Their hook entry is a few lines of shell
-that hand over to it, and run the hook itself where there is none.
+of a start before its hook runs, so they have a standby ready. Their hook entry is a few lines of
+shell (`entry.HAND_OVER`) that hand over to it, and run the hook itself where there is none.
 """
 
 import os
 import select
 import time
 
-from ..base import deadline, files, linux
+from ..base import deadline, fastjson, files, linux
 from ..host.store import Store
 from ..oci import bundle
 from ..oci.entry import STAGES
 
 PREFIX = "standby-"
-WAIT_SECONDS = 20
+WAIT_SECONDS = 30
 
 
 def place(store: Store, name: str) -> str:
     return f"{store.folder}/{PREFIX}{name}"
+
+
+class Door(files.Owner):
+    """A folder with two FIFOs: the shell writes its pid to `ask`, and reads `answer`."""
+
+    def __init__(self, folder: str) -> None:
+        super().__init__()
+        self.until = time.monotonic() + WAIT_SECONDS
+        self._folder, self._aside = folder, f"{folder}.{os.getpid()}"
+        try:
+            os.mkdir(self._aside, 0o700)
+            self.ask, self.answer = self._fifo("ask"), self._fifo("answer")
+            os.rename(self._aside, folder)  # which fails where another waits for the same bundle
+        except OSError:
+            self.close()
+            _remove(self._aside)
+            raise
+
+    def _fifo(self, name: str) -> int:
+        os.mkfifo(f"{self._aside}/{name}", 0o600)
+        return self.own(os.open(f"{self._aside}/{name}", os.O_RDWR))
+
+    def take_down(self) -> None:
+        """A shell that has come through already is still heard."""
+        try:
+            os.rename(self._folder, self._aside)
+        except OSError:  # someone has cleared /run/gpuhook
+            pass
+        _remove(self._aside)
+
+
+def _remove(folder: str) -> None:
+    try:
+        for name in ("ask", "answer", "turn"):  # the turn last, so that no second shell takes it
+            files.remove(f"{folder}/{name}")
+        os.rmdir(folder)
+    except OSError:
+        pass
+
+
+def sweep(above: str) -> None:
+    """The doors of processes that were killed."""
+    for folder in (f"{above}/{name}" for name in files.names(above) if name.startswith(PREFIX)):
+        if (info := files.stat(folder)) and info.st_mtime < time.time() - 2 * WAIT_SECONDS:
+            _remove(folder)
 
 
 def load() -> None:
@@ -30,91 +75,35 @@ def load() -> None:
     from ..vendors.nvidia import planning  # noqa: F401
     from . import start  # noqa: F401
 
-
-def leave_behind(folder: str) -> None:
-    """For the shim, which becomes the runtime.
-
-    The standby is no child of that: crun would miss its hook's end, if both ended at once.
-    """
-    with files.Descriptor(linux.pidfd_open(os.getpid())) as runtime:
-        try:
-            if not (between := os.fork()):
-                try:
-                    fork(folder, runtime)
-                finally:
-                    os._exit(0)
-            os.waitpid(between, 0)
-        except OSError:  # the hook does without
-            pass
+    fastjson.loads(b"0")  # which loads the parser
 
 
-def fork(folder: str, owner: int) -> None:
-    """It waits at `folder` for as long as the process of the descriptor `owner` runs."""
-    if not os.fork():
-        try:
-            _let_go(owner)
-            _wait_and_serve(folder, owner)
-        finally:
-            os._exit(0)
+def serve(door: Door) -> None:
+    """Once a shell has asked. This process is of no use afterwards."""
+    from . import start
 
-
-def _let_go(kept: int) -> None:
-    """Engines wait until the pipes that they gave a runtime are closed."""
-    deadline.disarm()
-    null = os.open("/dev/null", os.O_RDWR)
-    for name in os.listdir("/proc/self/fd"):
-        # The packages keep their modules' file open.
-        if int(name) not in (kept, null) and (int(name) < 3 or _is_inherited(int(name))):
-            os.dup2(null, int(name))
-
-
-def _is_inherited(fd: int) -> bool:
+    deadline.arm()
+    if not is_like(shell := int(os.read(door.ask, 32))):
+        return
+    _take(f"/proc/{shell}/fd/5", os.O_RDONLY, 0)
+    _take(f"/proc/{shell}/fd/2", os.O_WRONLY | os.O_APPEND | os.O_NOCTTY, 2)
+    os.write(door.answer, b"taken\n")  # until here, our end only makes the shell run the hook
+    state = None
     try:
-        return os.get_inheritable(fd)
-    except OSError:
-        return False
-
-
-def _wait_and_serve(folder: str, owner: int) -> None:
-    draft = f"{folder}.{os.getpid()}"
-    os.mkdir(draft, 0o700)
-    try:
-        ask, answer = (_fifo(f"{draft}/{name}") for name in ("ask", "answer"))
-        os.rename(draft, folder)  # which fails where another waits for the same bundle
-        try:
-            load()
-            _sweep(os.path.dirname(folder))
-            is_asked = ask in select.select([ask, owner], [], [], WAIT_SECONDS)[0]
-        finally:
-            os.rename(folder, draft)
-    finally:
-        _remove(draft)
-    if is_asked and is_like(hook := int(os.read(ask, 32))):
-        deadline.arm()
-        _take(f"/proc/{hook}/fd/5", os.O_RDONLY, 0)
-        _take(f"/proc/{hook}/fd/2", os.O_WRONLY | os.O_APPEND | os.O_NOCTTY, 2)
-        os.write(answer, b"taken\n")  # until here, our end only makes the shell run the hook
-        status = _serve(hook)
-        os.close(2)  # the runtime reads it to its end
-        os.write(answer, b"%d\n" % status)
+        state = bundle.read_state()
+        state.hook = shell
+        spec = bundle.load(state.config_path)
+    except Exception as error:
+        status = start.without_spec(error, STAGES[0], state)
+    else:
+        status = start.serve(STAGES[0], state, spec)
+    os.close(2)  # the runtime reads it to its end
+    os.write(door.answer, b"%d\n" % status)
 
 
 def _take(path: str, flags: int, fd: int) -> None:
     with files.Descriptor(os.open(path, flags)) as opened:
         os.dup2(opened, fd)
-
-
-def _serve(hook: int) -> int:
-    from . import start
-
-    state = None
-    try:
-        state = bundle.read_state()
-        state.hook = hook
-        spec = bundle.load(state.config_path)
-    except Exception as error:
-        return start.without_spec(error, STAGES[0], state)
-    return start.serve(STAGES[0], state, spec)
 
 
 def is_like(pid: int) -> bool:
@@ -130,22 +119,40 @@ def _standing(pid: int | str) -> list[object]:
     return [links, limits, selinux_type]
 
 
-def _fifo(path: str) -> int:
-    os.mkfifo(path, 0o600)
-    return os.open(path, os.O_RDWR)
+def leave_behind(folder: str) -> None:
+    """For the shim, which becomes the runtime. The standby waits for as long as that runs.
 
-
-def _remove(folder: str) -> None:
-    for name in ("ask", "answer", "turn"):  # the turn last, so that no second hook takes it
-        files.remove(f"{folder}/{name}")
+    It is no child of the runtime's: crun would miss its hook's end, if both ended at once.
+    """
     try:
-        os.rmdir(folder)
-    except OSError:
+        with files.Descriptor(linux.pidfd_open(os.getpid())) as runtime:
+            if not (between := os.fork()):
+                try:
+                    if not os.fork():
+                        _wait_and_serve(folder, runtime)
+                finally:
+                    os._exit(0)
+            os.waitpid(between, 0)
+    except OSError:  # the hook does without
         pass
 
 
-def _sweep(above: str) -> None:
-    """The folders of standbys that were killed."""
-    for folder in (f"{above}/{name}" for name in files.names(above) if name.startswith(PREFIX)):
-        if (info := files.stat(folder)) and info.st_mtime < time.time() - 3 * WAIT_SECONDS:
-            _remove(folder)
+def _wait_and_serve(folder: str, runtime: int) -> None:
+    _let_go()
+    sweep(os.path.dirname(folder))
+    door = Door(folder)
+    try:
+        load()
+        is_asked = door.ask in select.select([door.ask, runtime], [], [], WAIT_SECONDS)[0]
+    finally:
+        door.take_down()
+    if is_asked:
+        serve(door)
+
+
+def _let_go() -> None:
+    """Of all that the engine gave the runtime: it waits until its pipes are closed."""
+    null = os.open("/dev/null", os.O_RDWR)
+    for fd in map(int, os.listdir("/proc/self/fd")):
+        if files.stat(f"/proc/self/fd/{fd}") and os.get_inheritable(fd):
+            os.dup2(null, fd)

@@ -64,7 +64,7 @@ def _inject(plan: Plan, target: Target, *, lenient: bool) -> None:
     try:
         target.enter()
         nodes.place(plan, target, binds, lenient=lenient)
-        if not driver.is_present(target.image):  # else we are registered twice
+        if not driver.present_at(target.image):  # else we are registered twice
             if plan.driver.mounts:
                 driver.add(plan, target, sources)
             for path, tree in views.items():

@@ -15,12 +15,10 @@ STAMP = ".gpuhook"  # tells our mount from a volume
 MOUNT_POINT = FOLDER | os.O_NOFOLLOW  # a link could steer the mount over the root itself
 
 
-def is_present(image: Image) -> bool:
-    return any(is_at(home, image) for home in HOMES)
-
-
-def is_at(home: str, image: Image) -> bool:
-    return image.is_mounted(home) and bool(image.stat(f"{home}/{STAMP}"))
+def present_at(image: Image) -> str:
+    """Where our mount is, if our hook has served this container already."""
+    found = (home for home in HOMES if image.is_mounted(home) and image.stat(f"{home}/{STAMP}"))
+    return next(found, "")
 
 
 def add(plan: Plan, target: Target, sources: dict[str, int]) -> None:

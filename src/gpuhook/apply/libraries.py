@@ -7,7 +7,7 @@ from ..base.ldcache import Cache, sort_key
 from ..model.spec import clean
 from . import driver, loader
 from .image import Image
-from .places import HOMES, put_link
+from .places import put_link
 from .target import Target
 
 CONF = "/etc/ld.so.conf.d/00-gpuhook-cdi.conf"
@@ -21,7 +21,7 @@ def register(preferred: list[str], folders: list[str], target: Target) -> None:
     """
     image = target.image
     # Where our own hook has served the container, the cache is a link to its mount.
-    home = next((home for home in HOMES if driver.is_at(home, image)), "")
+    home = driver.present_at(image)
     data = home and image.read(f"{home}/ld.so.cache", loader.MAX_CACHE, mounted=True)
     cache = Cache(data or image.read(loader.CACHE, loader.MAX_CACHE) or b"")
     places = [os.path.split(clean(mount.destination)) for mount in target.spec.mounts]

@@ -98,5 +98,7 @@ def _tell_musl(image: Image, listing: bytes) -> None:
     if image.stat(f"/lib/{MUSL}.so.1"):
         # This file replaces musl's default folders.
         paths = image.read(f"/etc/{MUSL}.path", MAX_CONF) or MUSL_DEFAULTS
+        ours = set(listing.splitlines())
+        others = (line for line in paths.splitlines(keepends=True) if line.strip() not in ours)
         if not paths.startswith(listing):
-            image.write(f"/etc/{MUSL}.path", listing + paths)
+            image.write(f"/etc/{MUSL}.path", listing + b"".join(others))

@@ -60,22 +60,24 @@ class Journal(files.Owner):
             fields = {"source": wish.source, "request": str(wish), "reason": why.text}
             self.write("ignored", "warning", **fields, code=why.code, blanket=wish.is_blanket())
 
+    def fault(self, error: BaseException, decision: "Decision | None", *, refused: bool) -> None:
+        code = error.code if isinstance(error, Refusal) else type(error).__name__
+        event, level = ("refused", "error") if refused else ("skipped", "warning")
+        self.write(event, level, reason=explain(error), code=code, requests=requests_of(decision))
+
     def failed(
         self, error: BaseException, decision: "Decision | None" = None, *, refused: bool
     ) -> None:
-        """A refusal goes to stderr too, for the container's owner."""
-        reason = explain(error)
-        code = error.code if isinstance(error, Refusal) else type(error).__name__
+        """A process's last words. A refusal goes to stderr too, for the container's owner."""
         deadline.arm(LAST_SECONDS)  # whatever broke the start may hang these too
         try:
-            event, level = ("refused", "error") if refused else ("skipped", "warning")
-            self.write(event, level, reason=reason, code=code, requests=requests_of(decision))
+            self.fault(error, decision, refused=refused)
         except deadline.Timeout:
             pass
         deadline.disarm()
         try:
             if refused:
-                posix.write(2, f"gpuhook: {reason}\n".encode())
+                posix.write(2, f"gpuhook: {explain(error)}\n".encode())
         except OSError:
             pass
 

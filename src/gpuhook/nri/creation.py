@@ -4,7 +4,7 @@ from ..base import files
 from ..core import edits, policy, request
 from ..core.admit import admit
 from ..host import Host
-from ..host.journal import Journal, requests_of
+from ..host.journal import Journal
 from ..model.decision import Edits
 from ..model.rules import Allowed
 from ..model.spec import Spec
@@ -26,8 +26,7 @@ def edits_for(spec: Spec, container: str, host: Host, *, has_hook: bool) -> Edit
     with Journal(host, container, spec) as journal:
         refusal = decision.refusal
         if refusal and not decision.is_optional:
-            told = {"reason": str(refusal), "code": refusal.code, "requests": requests_of(decision)}
-            journal.write("refused", "error", **told)
+            journal.fault(refusal, decision, refused=True)
             raise refusal
         if not decision.plan:
             if not has_hook:

@@ -38,6 +38,7 @@ class Plugin:
     def __init__(self, host: Callable[[], Host], log: Log) -> None:
         self._host, self._log = host, log
         self.fault = "not connected yet"  # empty while the engine asks us
+        metrics.CONNECTED.set_function(lambda: not self.fault)
         # Threads, since the driver can hang them. Whoever finds the first busy does not wait.
         self._planner, self._janitor = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
         self._planning: Future[Edits | None] | None = None
@@ -51,14 +52,14 @@ class Plugin:
             try:
                 with socket.socket(socket.AF_UNIX) as engine:
                     engine.connect(path)
-                    with Store(FOLDER).hold(PLUGIN), closing(Standbys(engine)) as self._standbys:
+                    self._standbys = Standbys(engine, self._log)
+                    with closing(self._standbys), Store(FOLDER).hold(PLUGIN):
                         self._converse(engine)
                 reason = "the engine has closed the connection"
             except (FileNotFoundError, ConnectionRefusedError):
                 reason = f"no engine listens on {path}; start it, or {NRI_IS_OFF}"
             except (OSError, wire.Broken) as error:
                 reason = f"{path}: {error}"
-            metrics.CONNECTED.set(0)
             if reason != self.fault:
                 self._log.warning("disconnected", reason=reason, **own_pod)
             self.fault = reason
@@ -137,7 +138,6 @@ class Plugin:
                 self._look_at(self._pods.get(container.pod_id, messages.Pod()), container)
             self._log.info("connected", containers=len(self._running))
             self._pods, self._running = {}, []
-            metrics.CONNECTED.set(1)
             self.fault = ""
         return messages.StateReply(more=state.more)
 

@@ -1,11 +1,10 @@
 """Follow the log. Hooks are processes of their own, so that is where their verdicts are."""
 
-import json
 import os
 from collections.abc import Iterator
 
+from ..admin import history
 from ..base import files
-from ..base.fastjson import Json
 
 
 class Tail:
@@ -13,7 +12,7 @@ class Tail:
         info = files.stat(path)
         self._read_to = (info.st_ino, info.st_size) if info else (0, 0)
 
-    def entries(self, path: str) -> Iterator[dict[str, Json]]:
+    def entries(self, path: str) -> Iterator[history.Entry]:
         """Those since the last time, also where the log has rotated since."""
         inode, offset = self._read_to
         for name in filter(os.path.isfile, (f"{path}.1", path)):
@@ -25,7 +24,4 @@ class Tail:
                 self._read_to = (info.st_ino, end)
                 for line in (line for line in file if line.endswith(b"\n")):
                     self._read_to = (info.st_ino, end := end + len(line))
-                    try:
-                        yield dict(json.loads(line))
-                    except (ValueError, TypeError):
-                        pass
+                    yield from history.parse([line])

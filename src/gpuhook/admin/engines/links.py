@@ -22,21 +22,29 @@ FOLDER = "/etc/gpuhook/links"
 HOOK = f"{FOLDER}/gpuhook-hook"
 
 
+def _paths(binary: str) -> list[str]:
+    """As an engine names it, and then the file that runs, if it is installed."""
+    return [binary, *map(os.path.realpath, which(binary)[:1])]
+
+
 def is_shim(binary: str) -> bool:
     """Also under the toolkit's name."""
-    names = (binary, *map(os.path.realpath, which(binary)[:1]))
-    return "gpuhook-runc" in map(os.path.basename, names)
+    return "gpuhook-runc" in map(os.path.basename, _paths(binary))
 
 
 def is_gpu_wrapper(binary: str) -> bool:
-    names = [binary, *map(os.path.realpath, which(binary))]
-    is_ours = os.path.basename(names[-1]).startswith("gpuhook-")
-    return not is_ours and any(wrapper in name for name in names for wrapper in WRAPPERS)
+    paths = _paths(binary)
+    is_ours = os.path.basename(paths[-1]).startswith("gpuhook-")
+    return not is_ours and any(wrapper in path for path in paths for wrapper in WRAPPERS)
 
 
 def is_toolkits(binary: str) -> bool:
     """By its name, even where that leads to us now: the package that supplies it may go."""
-    return any(WRAPPERS[0] in path for path in (binary, *map(os.path.realpath, which(binary))))
+    return any(WRAPPERS[0] in path for path in _paths(binary))
+
+
+def is_crun(binary: str) -> bool:
+    return "crun" in os.path.basename(_paths(binary)[-1])
 
 
 def to_name(runtimes: dict[str, str], options: Options, root: Root) -> list[str]:
@@ -48,10 +56,6 @@ def to_name(runtimes: dict[str, str], options: Options, root: Root) -> list[str]
             "by gpuhook's policy: env counts only with privilege, unless trust_env says otherwise."
         )
     return names + [RUNTIME_NAME] * (options.add_named and RUNTIME_NAME not in runtimes)
-
-
-def is_crun(binary: str) -> bool:
-    return any("crun" in os.path.basename(os.path.realpath(p)) for p in which(binary) or [binary])
 
 
 def shim_for(binary: str, root: Root) -> str:
