@@ -9,6 +9,7 @@ from ..host import Host, records
 from ..model.errors import Refusal
 from ..model.rules import Numbers
 from ..vendors import identity
+from . import standby
 
 NO_DEVICE = (4094, 1048574)  # only a container that may open anything may open this
 
@@ -47,6 +48,7 @@ def valid_numbers(record: "records.Record", host: Host) -> Numbers:
 def sweep(host: Host) -> None:
     """Drop what ended containers left."""
     records.sweep(host.store)
+    standby.sweep(host.store.folder)
     v2.sweep()
 
 

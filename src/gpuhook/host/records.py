@@ -42,7 +42,7 @@ PREFIX = "container-"
 
 
 def add(store: Store, record: "Record") -> bool:
-    sweep(store)
+    sweep(store, hasty=True)
     return store.put(f"{PREFIX}{record['pid']}", record)
 
 
@@ -64,12 +64,16 @@ def is_running(record: "Record") -> bool:
     return started(record["pid"]) == record["started"]
 
 
-def sweep(store: Store) -> None:
-    """Drop what ended containers and killed hooks left. No poststop hook is needed, or trusted."""
+def sweep(store: Store, *, hasty: bool = False) -> None:
+    """Drop what ended containers and killed hooks left. No poststop hook is needed, or trusted.
+
+    A start is `hasty`: it reads no file for each running container, and so overlooks zombies.
+    """
     for name in files.names(store.folder):
         path = f"{store.folder}/{name}"
         try:
-            ended = (pid := _pid_of(name)) and not os.access(f"/proc/{pid}", os.F_OK)
+            pid = _pid_of(name)
+            ended = pid and not (os.access(f"/proc/{pid}", os.F_OK) if hasty else started(int(pid)))
             if ended or (name.endswith(".tmp") and os.stat(path).st_mtime < time.time() - 60):
                 os.unlink(path)
         except OSError:

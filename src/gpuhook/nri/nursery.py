@@ -16,7 +16,6 @@ import time
 from ..admin import standby
 from ..admin.standby import Door
 from ..apply.cgroup import group
-from ..host.store import FOLDER
 from ..oci.entry import has_shell
 from ..vendors import identity  # noqa: F401 - these three are for the standbys
 from ..vendors.nvidia import compat, features  # noqa: F401
@@ -35,7 +34,6 @@ def main() -> None:
         group.join_those_of(engine)
     except OSError as error:
         sys.exit(f"{error.filename}: {error.strerror}")
-    standby.sweep(FOLDER)
     standby.load()
     gc.freeze()  # else a collection in a child would copy all our pages
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
