@@ -14,7 +14,7 @@ from support.container import Refused, is_whole
 from support.hosts import INFORMATION
 from support.images import put
 from support.nri import both, events, one, plugin
-from support.programs import BIN, SHIM, children, log, run, wait_for
+from support.programs import BIN, SHIM, children, hook_entry, log, run, wait_for
 
 from gpuhook import sim
 from gpuhook.base.linux.mounts import mounted
@@ -72,6 +72,16 @@ def test_its_refusal_reaches_the_owner(shimmed):
 def test_it_leaves_a_runtime_with_other_mounts_to_the_hook(shimmed, host):
     wrapper(host, 'exec unshare --mount runc "$@"')
     assert is_whole(shimmed("0").start()) and not log()[-1]["standby"]
+
+
+@pytest.mark.parametrize("oddity", ["LC_ALL=C PYTHONUTF8=0 PYTHONCOERCECLOCALE=0", "<&-"])
+def test_a_shim_that_was_started_oddly_leaves_none(shimmed, host, oddity):
+    host.write("/etc/gpuhook/config.toml", 'runtime = "true"')
+    bundle = shimmed("0").write_config().bundle
+    run("sh", "-c", f"{oddity} {SHIM} create -b {bundle} x")
+    assert json.loads((bundle / "config.json").read_text())["hooks"]["createRuntime"] == [
+        hook_entry()
+    ]
 
 
 def test_it_ends_with_a_runtime_that_never_calls_the_hook(shimmed, host):

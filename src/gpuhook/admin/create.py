@@ -28,7 +28,11 @@ def edit_bundle(call: Call, host: Host) -> None:
     from ..oci import editing, entry
 
     edits = edits_for(spec, call.container, host, log=not editing.calls_us(config))
-    folder = _standbys_folder(path, host) if edits.hooks else ""
+    folder = ""
+    if edits.hooks:
+        from . import standby
+
+        folder = standby.place_for_bundle(path, host)
     if folder:
         edits.hooks = [entry.hand_over(hook, folder) for hook in edits.hooks]
     if editing.edit_config(config, edits):
@@ -37,20 +41,7 @@ def edit_bundle(call: Call, host: Host) -> None:
         path = os.path.realpath(path)
         files.replace(path, fastjson.dumps(config), 0o600, like=os.stat(path))
     if folder and editing.hands_over_to(config, folder):
-        from . import standby
-
         standby.leave_behind(folder)
-
-
-def _standbys_folder(config_path: str, host: Host) -> str:
-    """The same at each start of this bundle. Empty where there can be no standby."""
-    from ..oci.entry import has_shell
-    from . import standby
-
-    bundle_stamp = files.stamp(config_path.rpartition("/")[0] or ".")
-    if host.rootless or not (bundle_stamp and has_shell() and host.store.prepare()):
-        return ""
-    return standby.place(host.store, "{}-{}".format(*bundle_stamp))
 
 
 def edits_for(spec: Spec, container: str, host: Host, *, log: bool) -> Edits:

@@ -7,12 +7,14 @@ shell (`entry.HAND_OVER`) that hand over to it, and run the hook itself where th
 
 import os
 import select
+import sys
 import time
 
 from ..base import deadline, fastjson, files, linux
+from ..host import Host
 from ..host.store import Store
 from ..oci import bundle
-from ..oci.entry import STAGES
+from ..oci.entry import STAGES, has_shell
 
 PREFIX = "standby-"
 WAIT_SECONDS = 30
@@ -119,6 +121,15 @@ def _standing(pid: int | str) -> list[object]:
     return [links, limits, selinux_type]
 
 
+def place_for_bundle(config_path: str, host: Host) -> str:
+    """The same at each start. Empty where a fork of this shim could not do as the hook does."""
+    has_streams = all(_is_inherited(fd) for fd in (0, 1, 2))  # else they may be files of ours
+    if host.rootless or sys.getfilesystemencoding() != "utf-8" or not (has_streams and has_shell()):
+        return ""
+    stamp = files.stamp(os.path.dirname(config_path) or ".")
+    return place(host.store, "{}-{}".format(*stamp)) if stamp and host.store.prepare() else ""
+
+
 def leave_behind(folder: str) -> None:
     """For the shim, which becomes the runtime. The standby waits for as long as that runs.
 
@@ -153,6 +164,9 @@ def _wait_and_serve(folder: str, runtime: int) -> None:
 def _let_go() -> None:
     """Of all that the engine gave the runtime: it waits until its pipes are closed."""
     null = os.open("/dev/null", os.O_RDWR)
-    for fd in map(int, os.listdir("/proc/self/fd")):
-        if files.stat(f"/proc/self/fd/{fd}") and os.get_inheritable(fd):
-            os.dup2(null, fd)
+    for fd in filter(_is_inherited, map(int, os.listdir("/proc/self/fd"))):
+        os.dup2(null, fd)
+
+
+def _is_inherited(fd: int) -> bool:
+    return bool(files.stat(f"/proc/self/fd/{fd}")) and os.get_inheritable(fd)
