@@ -13,7 +13,5 @@ peer = options.peer
 script = "python3 /payload/benchmarks/bench.py starts through_cri --systemd --brief"
 script += f" --rounds {options.rounds}"
 script += " --peer /payload/extra" if peer else ""
-# QEMU translates code anew for each address at which it runs. With random addresses it would do
-# so at each start of an interpreter, and never for a Go program, which is not relocated.
-boot.GUESTS["bench"] = ("6.12", "selinux=0 norandmaps", "")
+boot.GUESTS["bench"] = ("6.12", "selinux=0", "")
 sys.exit(boot.run_scripts({"bench": script}, [peer] if peer else [], cores=2))

@@ -31,7 +31,8 @@ def pytest_collection_modifyitems(items):
         return item.callspec.params["node"]
 
     def applies(item):
-        return all(mark.args[0] in way(item) for mark in item.iter_markers("ways"))
+        marks = item.iter_markers("ways")
+        return all(any(word in way(item) for word in mark.args) for mark in marks)
 
     items[:] = sorted(filter(applies, items), key=lambda i: (WAYS.index(way(i)), i.location[:2]))
 

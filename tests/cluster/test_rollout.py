@@ -41,18 +41,21 @@ def test_events_tell_what_happened(node, cluster):
     pods.delete(cluster, "refused", "by-env", "gds")
 
 
+def memory(node):
+    ours = "pgrep -f 'bin/gpuhook (nri|pod)|nri.nurser[y]'"
+    text = node.sh(f"{ours} | xargs -I PID grep ^Pss: /proc/PID/smaps_rollup", check=False)
+    return [int(line.split()[1]) for line in text.splitlines() if "kB" in line]
+
+
 def test_metrics_memory_and_rights(node, cluster):
     (ours,) = pods.ours(cluster)
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
         f"http://{ours['status']['podIP']}:9464/metrics"
     ) as reply:
         assert 'pod="default/markers-one"' in reply.read().decode()
-    each = "pgrep -f 'bin/gpuhook (nri|pod)' | xargs -I PID grep ^Pss: /proc/PID/smaps_rollup"
-    sizes = [
-        int(line.split()[1]) for line in node.sh(each, check=False).splitlines() if "kB" in line
-    ]
-    print(f"PSS in KiB: {sizes}")
-    assert len(sizes) >= 4 and sum(sizes) < 80 << 10
+    wait_for(lambda: sum(memory(node)) < 80 << 10)  # once no event is being sent
+    print(f"PSS in KiB: {(sizes := memory(node))}")
+    assert len(sizes) >= 5
     who = "--as=system:serviceaccount:gpuhook:gpuhook"
     assert cluster.kubectl("auth", "can-i", "get", "pods", who, check=False).stdout == "no\n"
     findings = json.loads(pods.gpuhook(node, "doctor", "--json", check=False))["findings"]
@@ -107,6 +110,7 @@ def test_an_upgrade_breaks_no_start_and_brings_new_settings(node, cluster):
     pods.delete(cluster, "monitor")
 
 
+@pytest.mark.ways("newrunc", "crio")  # it is slow, and the runtime has no part in it
 def test_a_reboot_with_gpu_pods(node, cluster):
     # The kubelet may fail a GPU pod for good if it is up before the device plugin.
     template = {"metadata": {"labels": {"app": "kept"}}, "spec": pods.pod("", ONE_GPU)["spec"]}

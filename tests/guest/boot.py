@@ -24,13 +24,13 @@ from support.real_files import CACHE
 DEADLINE_SECONDS = 2400
 V1 = "systemd.unified_cgroup_hierarchy=0 systemd.legacy_systemd_cgroup_controller=1"
 HARDENED = "sysctl.net.core.bpf_jit_harden=2 sysctl.kernel.kptr_restrict=2"
-# Name: kernel, its arguments, and the tests.
+# Name: kernel, its arguments, and the tests. The slowest come first, so that all cores end alike.
 GUESTS = {
     "v2": ("6.12", f"selinux=0 {HARDENED}", "test_lasting.py test_engines.py test_package.py"),
     "252": ("6.1", "selinux=0", "test_lasting.py"),
     "v1": ("6.1", f"selinux=0 {V1} SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1", "test_lasting.py"),
-    "selinux": ("6.12", f"security=selinux enforcing=1 {HARDENED}", "test_selinux.py"),
     "driver": ("6.12", "selinux=0", "test_real_module.py"),
+    "selinux": ("6.12", f"security=selinux enforcing=1 {HARDENED}", "test_selinux.py"),
 }
 DECOYS = 3
 RUN = """set -e

@@ -69,7 +69,8 @@ def console(name):
 
 def qemu(name, vmlinuz, arguments, disks, cores):
     """What the script prints comes out on standard output."""
-    common = "root=/dev/vda rw console=ttyS0 quiet mitigations=off"
+    # QEMU translates code anew for each address at which it runs, so addresses are not random.
+    common = "root=/dev/vda rw console=ttyS0 quiet mitigations=off norandmaps"
     return [
         *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "Nehalem"),
         *("-smp", str(cores), "-m", "4096", "-nodefaults", "-display", "none", "-snapshot"),
