@@ -47,7 +47,7 @@ def engines(stage, libraries=543):
     )
     runtimes = {"runc": "runc"} | ({"nvidia": stage.peer.runtime()} if stage.peer else {})
     tables = "".join(RUNTIME % (*row, json.dumps(systemd)) for row in runtimes.items())
-    archive = cri.write_archive(stage.image(libraries), stage.scratch / "image.tar", "void")
+    archive = cri.write_archive(stage.image(libraries), stage.scratch / "image.tar", "")
     os.makedirs("/etc/cni", exist_ok=True)  # in this namespace's copy of /etc
     with ExitStack() as stack:
 
@@ -57,9 +57,9 @@ def engines(stage, libraries=543):
             started = cri.containerd(folder, archive, *options, socket=f"/run/{name}/socket")
             return stack.enter_context(started)
 
-        def starter(engine, *markers, handler="", wish="void", more=b""):
+        def starter(engine, *markers, handler="", wish="", more=b""):
             pod = engine.pod(handler=handler, parent="bench.slice" if systemd else "/")
-            env = [*ENV, f"NVIDIA_VISIBLE_DEVICES={wish}"]
+            env = ENV + [f"NVIDIA_VISIBLE_DEVICES={wish}"] * bool(wish)
             return lambda: (engine, engine.start(*markers, pod=pod, env=env, more=more))
 
         plain, served = engine("plain"), engine("served")

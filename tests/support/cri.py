@@ -73,7 +73,7 @@ def write_archive(rootfs, path, wish="all"):
             node.type, node.mode, node.devmajor, node.devminor = tarfile.CHRTYPE, 0o666, 195, minor
             tar.addfile(node)
     settings = {
-        "Env": ["PATH=/usr/bin", f"NVIDIA_VISIBLE_DEVICES={wish}"],
+        "Env": ["PATH=/usr/bin", *[f"NVIDIA_VISIBLE_DEVICES={wish}"] * bool(wish)],
         "Cmd": ["sleep", "9999"],
     }
     digest = "sha256:" + hashlib.sha256(layer.getvalue()).hexdigest()

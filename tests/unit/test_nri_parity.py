@@ -4,6 +4,8 @@ import json
 from os import fsdecode
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from support.programs import TESTS
 
 from gpuhook.core import request
@@ -14,6 +16,7 @@ from gpuhook.nri import creation, translate, wire
 from gpuhook.nri.schema import messages
 from gpuhook.oci.bundle import to_spec
 from gpuhook.sim import SimulatedHost
+from gpuhook.vendors import VENDORS
 
 BUNDLES = sorted(path.parent.name for path in TESTS.glob("bundles/*/config.json"))
 
@@ -82,3 +85,27 @@ def test_real_bundles(name, trust, tmp_path):
 def test_what_is_not_nri_ends_the_connection_at_once(data):
     with pytest.raises(wire.Broken):
         list(wire.Reader().feed(data))
+
+
+PARTS = ["/", "//", "/./", "/x/../", "var", "run", "0", *(v.markers for v in VENDORS.values())]
+NAMES = ["CUDA_VERSION", "PATH", *(vendor.variable for vendor in VENDORS.values())]
+
+
+@given(
+    st.lists(st.lists(st.sampled_from(PARTS), max_size=4).map("".join), max_size=1),
+    st.lists(st.tuples(*map(st.sampled_from, (NAMES, ["", "=", "=0", "=all"]))), max_size=1),
+    st.lists(st.sampled_from([10, 195, 226]), max_size=1),
+)
+@settings(max_examples=300)
+def test_the_quick_look_misses_no_request(places, env, majors):
+    linux = {
+        "nodes": [{"type": "c", "major": major} for major in majors],
+        "resources": {"rules": [{"allow": True, "access": b"rw"}]},
+    }
+    container = messages.Container(
+        env=["".join(entry).encode() for entry in env],
+        mounts=[{"source": b"/dev/null", "destination": place.encode()} for place in places],
+        linux=linux,
+    )
+    asks = request.read(translate.to_spec(messages.Pod(), container))
+    assert not asks or translate.may_ask(container, container.SerializeToString())

@@ -84,10 +84,13 @@ class Plugin:
         answer = None
         try:
             if call.method == "CreateContainer":
-                answer = self._create(wire.parse(messages.Creation, call.payload))
+                wish = wire.parse(messages.Creation, call.payload)
+                if translate.may_ask(wish.container, call.payload):
+                    answer = self._create(wish)
             elif call.method == "StateChange":
                 change = wire.parse(messages.Change, call.payload)
-                self._look_at(change.pod, change.container)
+                if translate.may_ask(change.container, call.payload):
+                    self._look_at(change.pod, change.container)
             elif call.method == "Configure":
                 events = sum(1 << event - 1 for event in (CREATE_CONTAINER, POST_START_CONTAINER))
                 answer = messages.Subscription(events=events)

@@ -37,6 +37,8 @@ AMD = Vendor("amd", "/sys/class/kfd", is_drm=True)
 INTEL = Vendor("intel", "/sys/class/drm", is_drm=True)
 VENDORS = {vendor.name: vendor for vendor in (NVIDIA, AMD, INTEL)}
 ENV_SIGNS = (b"_VISIBLE_DEVICES=", b'"CUDA_VERSION=')  # in the text of a config.json
+# Every request by marker or by env has one of these in its text, however that is spelled.
+REQUEST_WORDS = (b"-container-devices", b"_VISIBLE_DEVICES=", b"CUDA_VERSION=")
 MARKER_REMEDY = (
     "ask with a marker mount (NVIDIA device plugin: DEVICE_LIST_STRATEGY=volume-mounts or "
     "PASS_DEVICE_SPECS=true)"
