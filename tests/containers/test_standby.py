@@ -26,8 +26,8 @@ def doors():
 
 def wrapper(host, script):
     """The shim's runtime. A busy machine must not let the hook overtake its standby."""
-    wait = 'case " $* " in *" create "*|run*) until ls -d /run/gpuhook/standby-*/ask; do :; done'
-    path = host.write("/run/w", f"#!/bin/sh\n{wait} >/dev/null 2>&1;; esac\n{script}", 0o755)
+    wait = 'case $1 in create) until ls /run/gpuhook | grep -qx "standby-[0-9-]*"; do :; done; esac'
+    path = host.write("/run/w", f"#!/bin/sh\n{wait}\n{script}", 0o755)
     host.write("/etc/gpuhook/config.toml", f'runtime = "{path}"')
 
 
@@ -155,6 +155,7 @@ def test_a_kill_in_the_middle_of_its_work(engine, host, victim):
     text = information.read_text()
     with plugin() as process, ThreadPoolExecutor() as pool:
         wait_for(Path("/run/gpuhook/watch.json").exists)
+        os.kill(*children(process.pid), signal.SIGSTOP)  # the watcher must not be the one to read
         container, nursery = create_and_await_door(engine, "1"), nursery_of(process)
         information.unlink()
         os.mkfifo(information)
