@@ -14,6 +14,8 @@ from support.images import put
 from support.programs import BIN, PROJECT, gpuhook, run
 
 from gpuhook import sim
+from gpuhook.admin.engines import links
+from gpuhook.base.linux.mounts import mounted
 
 ROOT = Path("/")
 NAMES = {
@@ -215,3 +217,18 @@ def test_nvidia_ctk(toolkit, make):
         result = ctk(*words.split())
         assert result.returncode == 1 and advice in result.stderr
     assert "gpuhook" in ctk("--version").stdout and not os.path.exists("/run/cdi")
+
+
+def test_a_runtime_is_known_by_every_program_of_its_name(engine_files, runtime):
+    """An engine's PATH may be in another order than ours."""
+    put(Path("/usr/local/sbin"), "runc", "#!/bin/sh").chmod(0o755)
+    for program, check in {
+        "nvidia-container-runtime": links.is_toolkits,
+        "amd-container-runtime": links.is_gpu_wrapper,
+        "crun": links.is_crun,
+    }.items():
+        (target := put(Path("/run"), program, "#!/bin/sh")).chmod(0o755)
+        with mounted("tmpfs", "/usr/local/bin", "tmpfs"):
+            assert not check("runc")
+            Path("/usr/local/bin/runc").symlink_to(target)
+            assert check("runc")

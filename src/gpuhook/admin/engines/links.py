@@ -23,13 +23,13 @@ HOOK = f"{FOLDER}/gpuhook-hook"
 
 
 def _paths(binary: str) -> list[str]:
-    """As an engine names it, and then the file that runs, if it is installed."""
-    return [binary, *map(os.path.realpath, which(binary)[:1])]
+    """As an engine names it, and then each installed file that the name may lead to."""
+    return [binary, *map(os.path.realpath, which(binary))]
 
 
 def is_shim(binary: str) -> bool:
     """Also under the toolkit's name."""
-    return "gpuhook-runc" in map(os.path.basename, _paths(binary))
+    return "gpuhook-runc" in map(os.path.basename, _paths(binary)[:2])
 
 
 def is_gpu_wrapper(binary: str) -> bool:
@@ -44,7 +44,7 @@ def is_toolkits(binary: str) -> bool:
 
 
 def is_crun(binary: str) -> bool:
-    return "crun" in os.path.basename(_paths(binary)[-1])
+    return any("crun" in os.path.basename(os.path.realpath(p)) for p in which(binary) or [binary])
 
 
 def to_name(runtimes: dict[str, str], options: Options, root: Root) -> list[str]:
