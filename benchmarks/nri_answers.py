@@ -29,7 +29,7 @@ CONTAINERS = {
 
 
 def memory(pid):
-    """The proportional share of the plugin, its watcher and its nursery, in MiB."""
+    """The proportional share of the plugin and its watcher, in MiB."""
     lists = (path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children"))
     pids = [pid, *" ".join(lists).split()]
     texts = (Path(f"/proc/{number}/smaps_rollup").read_text() for number in pids)

@@ -32,11 +32,6 @@ def test_pods_start_under_each_strategy(node, cluster):
     assert set(pods.restarts(cluster).values()) == {0}
 
 
-def test_the_plugin_and_the_shim_have_standbys(node, request):
-    has_shim = request.node.callspec.params["node"] == "containerd2-crun-package"
-    assert ('"standby":true' in node.sh("cat /var/log/gpuhook.log")) == (node.has_chart or has_shim)
-
-
 def test_pods_get_disjoint_gpus_whatever_their_image_says(node):
     sets = [node.minors(f"{strategy}-{name}") for strategy in STRATEGIES for name in ("one", "two")]
     assert [len(found) for found in sets] == [1, 2, 1, 2]

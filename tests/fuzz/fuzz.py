@@ -74,7 +74,7 @@ def procfs(data):
 def requests(data):
     try:
         config = json.loads(data)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         value = data.decode(errors="surrogateescape")
         for name in ("AMD_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"):
             plan(containers.config([], [f"{name}={value}"], []))

@@ -121,7 +121,7 @@ class Node:
     def boot_id(self):
         try:
             return self.sh("cat /proc/sys/kernel/random/boot_id")
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return None
 
     def configure(self):

@@ -82,7 +82,7 @@ def _read(path: Path) -> Json:
     try:
         text = path.read_bytes()
         spec = json.loads(text) if path.suffix == ".json" else yaml.load(text, yaml.CSafeLoader)
-    except (OSError, ValueError, RecursionError, yaml.YAMLError):
+    except OSError, ValueError, RecursionError, yaml.YAMLError:
         return {}
     return spec if isinstance(spec, dict) else {}
 
@@ -90,7 +90,7 @@ def _read(path: Path) -> Json:
 def is_ours(path: Path) -> bool:
     try:
         return any(map(is_our_hook, json.loads(path.read_bytes())["containerEdits"]["hooks"]))
-    except (OSError, ValueError, LookupError, TypeError):
+    except OSError, ValueError, LookupError, TypeError:
         return False
 
 

@@ -31,7 +31,7 @@ def run(calls: list[Call], state: State, spec: Spec, *, are_all: bool) -> None:
     if os.path.realpath(spec.rootfs()) == "/":
         raise Refusal("the container's root is the host's", "give it one of its own")
     pid = int(os.readlink("/proc/self"))
-    with Target(pid, state.id or "", spec, state.hook, inside=True, rootless=True) as target:
+    with Target(pid, state.id or "", spec, inside=True, rootless=True) as target:
         target.confine()
         os.stat(spec.rootfs())  # to name it, if it is missing
         target.open_image()

@@ -25,23 +25,14 @@ def edit_bundle(call: Call, host: Host) -> None:
             return journal.failed(error, refused=False)
     if not (request.read(spec) or spec.our_rules):
         return
-    from ..oci import editing, entry
+    from ..oci import editing
 
     edits = edits_for(spec, call.container, host, log=not editing.calls_us(config))
-    folder = ""
-    if edits.hooks:
-        from . import standby
-
-        folder = standby.place_for_bundle(path, host)
-    if folder:
-        edits.hooks = [entry.hand_over(hook, folder) for hook in edits.hooks]
     if editing.edit_config(config, edits):
         import os
 
         path = os.path.realpath(path)
         files.replace(path, fastjson.dumps(config), 0o600, like=os.stat(path))
-    if folder and editing.hands_over_to(config, folder):
-        standby.leave_behind(folder)
 
 
 def edits_for(spec: Spec, container: str, host: Host, *, log: bool) -> Edits:

@@ -30,7 +30,7 @@ def parse(lines: Iterable[bytes]) -> Iterator[Entry]:
     for line in lines:
         try:
             yield dict(json.loads(line))
-        except (ValueError, TypeError):  # torn by a full disk, or cut by `limit`
+        except ValueError, TypeError:  # torn by a full disk, or cut by `limit`
             continue
 
 

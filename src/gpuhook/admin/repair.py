@@ -9,7 +9,6 @@ from ..host import Host, records
 from ..model.errors import Refusal
 from ..model.rules import Numbers
 from ..vendors import identity
-from . import standby
 
 NO_DEVICE = (4094, 1048574)  # only a container that may open anything may open this
 
@@ -17,7 +16,7 @@ NO_DEVICE = (4094, 1048574)  # only a container that may open anything may open 
 class Standing:
     """How one container's grant stands. Each list holds the paths of its nodes."""
 
-    def __init__(self, record: "records.Record", host: Host) -> None:
+    def __init__(self, record: records.Record, host: Host) -> None:
         self.record = record
         # A grant names devices. These numbers no longer stand for them, each for its reason.
         self.gone, self.moved = identity.outdated(record, host)
@@ -39,7 +38,7 @@ class Standing:
         return "; ".join(dict.fromkeys((self.moved | self.gone).values()))
 
 
-def valid_numbers(record: "records.Record", host: Host) -> Numbers:
+def valid_numbers(record: records.Record, host: Host) -> Numbers:
     """Those that are only gone stay: the driver may come back with them."""
     standing = Standing(record, host)
     return standing.numbers([*standing.valid(), *standing.gone])
@@ -48,7 +47,6 @@ def valid_numbers(record: "records.Record", host: Host) -> Numbers:
 def sweep(host: Host) -> None:
     """Drop what ended containers left."""
     records.sweep(host.store)
-    standby.sweep(host.store.folder)
     v2.sweep()
 
 
@@ -107,7 +105,7 @@ def _repair(standing: Standing) -> None:
         raise Refusal("the kernel has not taken the change", "restart the container")
 
 
-def _cgroup(record: "records.Record") -> Cgroup | None:
+def _cgroup(record: records.Record) -> Cgroup | None:
     """The cgroup that was granted, if the container is still in that very one."""
     if not record["cgroup"]:
         return None

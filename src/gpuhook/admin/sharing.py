@@ -25,7 +25,7 @@ def kinds(shared: dict[str, list[Container]], ids: dict[str, list[str]]) -> dict
     try:
         offered = json.loads(files.read(CHECKPOINT))["Data"]["RegisteredDevices"].values()
         replicas = [name.partition("::")[0] for names in offered for name in names if "::" in name]
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+    except OSError, ValueError, LookupError, TypeError, AttributeError:
         replicas = []
     found: dict[str, Kind] = {}
     for gpu, theirs in shared.items():

@@ -75,19 +75,15 @@ def _apply(
         cause = f"the container's state has no usable pid ({quoted(pid)})"
         raise Refusal(cause, "pass the hook the stage at which it is registered")
     journal.open()  # from inside the container, its path would be the container's
-    with Target(
-        pid, state.id or "", spec, state.hook, inside=inside, rootless=host.rootless
-    ) as target:
+    with Target(pid, state.id or "", spec, inside=inside, rootless=host.rootless) as target:
         if apply.apply(decision, target, lambda p, i: dispatch.fit_to_image(p, i, spec, host)):
-            _record(decision, target, host, journal, by_standby=state.hook != "self")
+            _record(decision, target, host, journal)
         else:
             reason = "no mount namespace holds the rootfs, as under a VM runtime"
             journal.write("skipped", "info", reason=reason, code="vm")
 
 
-def _record(
-    decision: Decision, target: "Target", host: Host, journal: Journal, *, by_standby: bool
-) -> None:
+def _record(decision: Decision, target: Target, host: Host, journal: Journal) -> None:
     from ..base import linux
     from ..host import records
 
@@ -115,7 +111,7 @@ def _record(
         plan.note(why.code, f"ignored {wish}: {why.text}")
     notes = {"notes": [n.text for n in plan.notes], "codes": [n.code for n in plan.notes]}
     told = {"devices": list(plan.nodes), "requests": requests_of(decision)}
-    journal.write("granted", "info", source=source, gpus=gpus, standby=by_standby, **told, **notes)
+    journal.write("granted", "info", source=source, gpus=gpus, **told, **notes)
     if host.settings.debug:
         from ..oci.editing import rules_for
 

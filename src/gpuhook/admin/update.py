@@ -53,7 +53,7 @@ def _grant(call: Call, runtime: str, environment: dict[str, str], host: Host) ->
         if record := records.of(int(pid), host.store):
             return repair.valid_numbers(record, host)
         spec = bundle.load(config)
-    except (OSError, ValueError, LookupError, TypeError, Refusal):
+    except OSError, ValueError, LookupError, TypeError, Refusal:
         if any(record["container"] == call.container for record in records.running(host.store)):
             raise Refusal(
                 f"the update would revoke the GPUs of {call.container}, whose state cannot be read",

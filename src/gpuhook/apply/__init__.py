@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 
-def apply(decision: Decision, target: Target, fit: "Callable[[Plan, Image], None]") -> bool:
+def apply(decision: Decision, target: Target, fit: Callable[[Plan, Image], None]) -> bool:
     """False under a VM runtime, where there is nothing for us to do.
 
     `fit` is the part of planning that reads the image. This process can do little afterwards.

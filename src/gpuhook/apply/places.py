@@ -112,7 +112,7 @@ class Places:
             words = [*links, *texts.keys(), *texts.values()]
             if len(words) <= MAX_PLACES and all(isinstance(word, str) for word in words):
                 return list(links), texts
-        except (OSError, ValueError, TypeError, AttributeError, RecursionError, Refusal):
+        except OSError, ValueError, TypeError, AttributeError, RecursionError, Refusal:
             pass
         return [], {}
 
@@ -131,7 +131,7 @@ class Places:
                 elif target.startswith(_OURS):
                     os.unlink(name, dir_fd=folder)
                     self.withdrawn += [place, target]
-        except (OSError, ValueError, Refusal):
+        except OSError, ValueError, Refusal:
             pass
 
 

@@ -19,13 +19,8 @@ class Target(files.Owner):
 
     image: Image  # once `open_image` has found it
 
-    def __init__(
-        self, pid: int, name: str, spec: Spec, hook: int | str, *, inside: bool, rootless: bool
-    ) -> None:
-        """Takes hold of all that needs more capabilities than we keep.
-
-        `hook` is the process that the runtime has started, which shares its cgroups.
-        """
+    def __init__(self, pid: int, name: str, spec: Spec, *, inside: bool, rootless: bool) -> None:
+        """Takes hold of all that needs more capabilities than we keep."""
         super().__init__()
         self.pid, self.spec, self.rootless = pid, spec, rootless
         self.inside = inside  # at createContainer
@@ -38,7 +33,7 @@ class Target(files.Owner):
         if not self._is_apart and "mount" not in spec.namespaces:
             raise Refusal("the container has no mount namespace", "add one to linux.namespaces")
         # A rootless engine has no device cgroup.
-        self.cgroup = None if rootless else of_new_container(pid, name, spec, hook, inside=inside)
+        self.cgroup = None if rootless else of_new_container(pid, name, spec, inside=inside)
         # Such a user's runtime has not been put in a user namespace by an engine.
         if os.geteuid() and self._is_apart and not inside:
             linux.setns(self.own(os.open(f"/proc/{pid}/ns/user", os.O_RDONLY)), linux.CLONE_NEWUSER)

@@ -10,20 +10,20 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def _either(private: str, public: str, *names: str) -> "list[Any]":
+def _either(private: str, public: str, *names: str) -> list[Any]:
     try:
         module = __import__(private)
         return [getattr(module, name) for name in names]
-    except (ImportError, AttributeError):
+    except ImportError, AttributeError:
         return [getattr(__import__(public), name) for name in names]
 
 
-def structs() -> "list[Any]":
+def structs() -> list[Any]:
     """`struct`: 0.2 ms."""
     return _either("_struct", "struct", "pack", "pack_into", "unpack_from", "error")
 
 
-def signals() -> "list[Any]":
+def signals() -> list[Any]:
     """`signal`, with `enum`: 4 ms."""
     return _either("_signal", "signal", "signal", "alarm", "SIG_DFL")
 
@@ -37,7 +37,7 @@ class _Scanning:
         """Each hook, known or yet to come, is off."""
 
 
-def scan_json(text: str) -> "Any":
+def scan_json(text: str) -> Any:
     """`json`, with `re`: 7 ms."""
     try:
         import _json

@@ -31,7 +31,7 @@ def read(fd: int) -> Library | None:
     """None unless `fd` is a little-endian ELF file for a machine that we know."""
     try:
         return _read(fd)
-    except (StructError, OverflowError, OSError):
+    except StructError, OverflowError, OSError:
         return None
 
 

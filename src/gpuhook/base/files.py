@@ -23,7 +23,7 @@ class Owner:
     def __init__(self) -> None:
         self._owned: list[int] = []
 
-    def __enter__(self) -> "Self":
+    def __enter__(self) -> Self:
         return self
 
     def close(self, *_: object) -> None:

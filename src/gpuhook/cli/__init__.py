@@ -33,7 +33,7 @@ class Commands(click.Group):
             ctx.color = False
         try:
             return super().invoke(ctx)
-        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+        except click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError:
             raise  # click has its own endings for these
         except Exception as error:
             if isinstance(error, PermissionError) and os.geteuid():

@@ -33,7 +33,7 @@ def table(rows: list[list[str]]) -> None:
         say("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
-def print_json(report: "DataclassInstance") -> None:
+def print_json(report: DataclassInstance) -> None:
     # json.dumps escapes every control character and lone surrogate that a bundle may hold.
     click.echo(json.dumps(dataclasses.asdict(report), indent=2))
 

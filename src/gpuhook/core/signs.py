@@ -22,7 +22,7 @@ def in_text(path: str, host: Host) -> bool:
                 window = tail + block.translate(None, b" \t\r\n\\\0")
                 found |= {sign for sign in (*OUTRIGHT, *ENV_SIGNS, ADMIN) if sign in window}
                 left, tail = left - len(block), window[-64:]
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return False
     trusted = ADMIN in found or host.settings.trust_env == "always"
     return bool(found & OUTRIGHT or (trusted and found & set(ENV_SIGNS)))

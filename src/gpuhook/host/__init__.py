@@ -29,7 +29,7 @@ class Host:
         self.read_settings(checked=checked)
 
     @classmethod
-    def current(cls, *, in_containers_user_namespace: bool = False) -> "Host":
+    def current(cls, *, in_containers_user_namespace: bool = False) -> Host:
         """The host as the engine that called us may use it."""
         user = _rootless_user()
         store = Store(FOLDER if user is None else f"/run/user/{user}/gpuhook")
@@ -55,7 +55,7 @@ class Host:
     def exists(self, path: str) -> bool:
         return bool(files.stat(self.prefix + path))
 
-    def once(self, key: str, look: "Callable[[], T]") -> "T":
+    def once(self, key: str, look: Callable[[], T]) -> T:
         """What need not be looked up twice in one start, unless a module is loaded between."""
         key += f" {len(self.tried_modules)}"
         if key not in self._memo:

@@ -24,7 +24,7 @@ def path(host: Host) -> str:
     return f"{host.store.folder}.log" if host.rootless else host.prefix + host.settings.log_file
 
 
-def requests_of(decision: "Decision | None") -> list[object]:
+def requests_of(decision: Decision | None) -> list[object]:
     """A line stays short whatever a pod asks for."""
     verdicts = decision.summary() if decision else []
     return [{**one, "ids": [name[:80] for name in one["ids"][:64]]} for one in verdicts]
@@ -33,7 +33,7 @@ def requests_of(decision: "Decision | None") -> list[object]:
 class Journal(files.Owner):
     """One container's lines, without the 40 ms that importing structlog takes."""
 
-    def __init__(self, host: Host, container: str | None, spec: "Spec | None") -> None:
+    def __init__(self, host: Host, container: str | None, spec: Spec | None) -> None:
         super().__init__()
         pod, name = (spec.pod, spec.name) if spec else (None, None)
         self.labels: Labels = {"container": container, "pod": pod, "name": name}
@@ -55,18 +55,18 @@ class Journal(files.Owner):
         stamp = {"event": event, "level": level, "timestamp": now}
         self.append(fastjson.dumps({**self.labels, **fields, **stamp}))
 
-    def ignored(self, decision: "Decision") -> None:
+    def ignored(self, decision: Decision) -> None:
         for wish, why in decision.ignored():
             fields = {"source": wish.source, "request": str(wish), "reason": why.text}
             self.write("ignored", "warning", **fields, code=why.code, blanket=wish.is_blanket())
 
-    def fault(self, error: BaseException, decision: "Decision | None", *, refused: bool) -> None:
+    def fault(self, error: BaseException, decision: Decision | None, *, refused: bool) -> None:
         code = error.code if isinstance(error, Refusal) else type(error).__name__
         event, level = ("refused", "error") if refused else ("skipped", "warning")
         self.write(event, level, reason=explain(error), code=code, requests=requests_of(decision))
 
     def failed(
-        self, error: BaseException, decision: "Decision | None" = None, *, refused: bool
+        self, error: BaseException, decision: Decision | None = None, *, refused: bool
     ) -> None:
         """A process's last words. A refusal goes to stderr too, for the container's owner."""
         deadline.arm(LAST_SECONDS)  # whatever broke the start may hang these too
@@ -88,7 +88,7 @@ class Journal(files.Owner):
                 posix.write(self._fd, line + b"\n")
                 if posix.fstat(self._fd).st_size > MAX_BYTES:
                     self._rotate(self._fd)
-        except (OSError, ImportError):
+        except OSError, ImportError:
             pass
 
     def _rotate(self, fd: int) -> None:

@@ -41,26 +41,26 @@ if TYPE_CHECKING:
 PREFIX = "container-"
 
 
-def add(store: Store, record: "Record") -> bool:
+def add(store: Store, record: Record) -> bool:
     sweep(store, hasty=True)
     return store.put(f"{PREFIX}{record['pid']}", record)
 
 
-def labels(record: "Record") -> dict[str, object]:
+def labels(record: Record) -> dict[str, object]:
     return {k: v for k, v in record.items() if k in ("container", "pod", "name", "pod_uid")}
 
 
-def running(store: Store) -> "list[Record]":
+def running(store: Store) -> list[Record]:
     pids = filter(None, map(_pid_of, files.names(store.folder)))
     return [record for pid in pids if (record := of(int(pid), store))]
 
 
-def of(pid: int, store: Store) -> "Record | None":
+def of(pid: int, store: Store) -> Record | None:
     record: Record = store.get(f"{PREFIX}{pid}")
     return record if isinstance(record, dict) and "pid" in record and is_running(record) else None
 
 
-def is_running(record: "Record") -> bool:
+def is_running(record: Record) -> bool:
     return started(record["pid"]) == record["started"]
 
 

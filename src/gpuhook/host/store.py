@@ -32,7 +32,7 @@ class Store:
             with open(posix.open(f"{self.folder}/{name}", flags), "rb", buffering=0) as file:
                 if _only_ours(posix.fstat(file.fileno())):
                     return fastjson.loads(file.readall() or b"")
-        except (OSError, ValueError, RecursionError):
+        except OSError, ValueError, RecursionError:
             pass
         return None
 
@@ -58,12 +58,12 @@ class Store:
         self,
         name: str,
         key: object,
-        compute: "Callable[[], T]",
-        is_usable: "Callable[[T], bool]" = lambda _: True,
-    ) -> "T":
+        compute: Callable[[], T],
+        is_usable: Callable[[T], bool] = lambda _: True,
+    ) -> T:
         """`compute()`, remembered for as long as `key` stays the same and it `is_usable`."""
 
-        def stored() -> "T | None":
+        def stored() -> T | None:
             value = self.recall(name, key)
             return value if value is not None and is_usable(value) else None
 

@@ -34,7 +34,7 @@ class Decision:
         self.plan: Plan | None = None  # None where nothing is granted, or planning was refused
         self.refusal: Refusal | None = None
 
-    def summary(self) -> "list[Verdict]":
+    def summary(self) -> list[Verdict]:
         """As the log keeps it, for when the bundle is gone."""
         return [
             {

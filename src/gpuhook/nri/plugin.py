@@ -4,7 +4,6 @@ import socket
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
 from os import fsdecode
 
 from ..admin.logs import Log
@@ -16,10 +15,8 @@ from ..model.decision import Edits
 from ..model.errors import Refusal, explain
 from ..model.spec import Spec
 from ..oci.bundle import PLUGINS_VARIABLE
-from ..oci.entry import hand_over
 from . import LAST_USE, creation, metrics, translate, unserved, wire
 from .schema import Message, messages
-from .standbys import Standbys
 
 SOCKET = "/var/run/nri/nri.sock"
 RUNTIME = "nri.pkg.api.v1alpha1.Runtime"
@@ -42,7 +39,6 @@ class Plugin:
         # Threads, since the driver can hang them. Whoever finds the first busy does not wait.
         self._planner, self._janitor = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
         self._planning: Future[Edits | None] | None = None
-        self._standbys: Standbys | None = None
         self._pods: dict[bytes, Message] = {}
         self._running: list[Message] = []
 
@@ -52,11 +48,10 @@ class Plugin:
             try:
                 with socket.socket(socket.AF_UNIX) as engine:
                     engine.connect(path)
-                    self._standbys = Standbys(engine, self._log)
-                    with closing(self._standbys), Store(FOLDER).hold(PLUGIN):
+                    with Store(FOLDER).hold(PLUGIN):
                         self._converse(engine)
                 reason = "the engine has closed the connection"
-            except (FileNotFoundError, ConnectionRefusedError):
+            except FileNotFoundError, ConnectionRefusedError:
                 reason = f"no engine listens on {path}; start it, or {NRI_IS_OFF}"
             except (OSError, wire.Broken) as error:
                 reason = f"{path}: {error}"
@@ -113,8 +108,6 @@ class Plugin:
         made = self._edits(spec, fsdecode(message.container.id), has_hook=bool(hooks))
         if made:
             Store(FOLDER).put(LAST_USE, time.monotonic())
-            if folder := self._standbys and self._standbys.order():
-                made.hooks = [hand_over(hook, folder) for hook in made.hooks]
         return made and messages.CreationReply(adjust=translate.to_adjustment(made, spec))
 
     def _edits(self, spec: Spec, container: str, *, has_hook: bool) -> Edits | None:

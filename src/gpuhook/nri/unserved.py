@@ -40,7 +40,7 @@ def end_if_allocated(spec: Spec, container: str, pid: int, host: Host, log: Log)
                 about = log.bind(container=container, pod=spec.pod, name=spec.name)
                 about = about.bind(pod_uid=spec.pod_uid)
                 about.warning("ended", reason=f"{REASON}; {REMEDY}", code="unserved")
-    except (ProcessLookupError, FileNotFoundError):
+    except ProcessLookupError, FileNotFoundError:
         pass
 
 

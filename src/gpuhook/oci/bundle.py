@@ -20,7 +20,6 @@ class State:
     def __init__(self, fields: Json) -> None:
         self.id = None if fields.get("id") is None else str(fields["id"])
         self.pid: int | None = fields["pid"] if type(fields.get("pid")) is int else None
-        self.hook: int | str = "self"  # the process that the runtime has started
         self.has_stopped = fields.get("status") == "stopped"
         folder, root = fields.get("bundle"), fields.get("root")
         self.is_cruns = isinstance(root, str)  # no other's state has a "root"

@@ -4,7 +4,7 @@ from ..base.fastjson import Json
 from ..model.decision import Edits
 from ..model.rules import Numbers
 from .bundle import OUR_RULE
-from .entry import HAND_OVER, STAGES, is_our_hook
+from .entry import STAGES, is_our_hook
 
 ID_MAPS = ("idmap", "ridmap")
 
@@ -17,14 +17,6 @@ def rules_for(numbers: Numbers) -> list[Json]:
 def calls_us(config: Json) -> bool:
     hooks = config.get("hooks") or {}
     return any(is_our_hook(hook) for stage in STAGES for hook in hooks.get(stage) or [])
-
-
-def hands_over_to(config: Json, folder: str) -> bool:
-    """Whether the hook's entry is one for the standby at `folder`."""
-    entries = (config.get("hooks") or {}).get(STAGES[0]) or []
-    return any(
-        {HAND_OVER, folder} <= set(e["args"]) for e in entries if is_our_hook(e) and e.get("args")
-    )
 
 
 def edit_config(config: Json, edits: Edits) -> bool:

@@ -14,7 +14,7 @@ def borrow(state: State) -> None:
     It comes first, since it needs capabilities that we give up.
     """
     if state.is_cruns and files.device(files.stat("/proc/self/fd/2")) == DEV_NULL:
-        parent = files.text(f"/proc/{state.hook}/status").partition("\nPPid:")[2].split()[0]
+        parent = files.text("/proc/self/status").partition("\nPPid:")[2].split()[0]
         flags = posix.O_WRONLY | posix.O_APPEND | posix.O_NONBLOCK | posix.O_NOCTTY
         try:
             with files.Descriptor(posix.open(f"/proc/{parent}/fd/2", flags)) as theirs:

@@ -158,7 +158,7 @@ class SimulatedHost:
             text = f'{{"file_format_version": "1.0.0", "ICD": {{"library_path": {fields}}}}}'
             self.write(f"{root}/{path}", text)
 
-    def with_nvidia(self, minors: list[int], root: str = OPERATOR_ROOT) -> "SimulatedHost":
+    def with_nvidia(self, minors: list[int], root: str = OPERATOR_ROOT) -> SimulatedHost:
         self.load_driver()
         self.install_driver(root)
         for minor in minors:

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from ..model.plan import ImageReader, Plan
 
 
-def add(plan: "Plan", request: Request, spec: Spec, decision: Decision, host: Host) -> None:
+def add(plan: Plan, request: Request, spec: Spec, decision: Decision, host: Host) -> None:
     if VENDORS[request.vendor].is_drm:
         from . import drm
 
@@ -38,7 +38,7 @@ def awaits_its_driver(vendor: str, host: Host) -> bool:
     return host_setup.has_unbound_gpu(host)
 
 
-def fit_to_image(plan: "Plan", image: "ImageReader", spec: Spec, host: Host) -> None:
+def fit_to_image(plan: Plan, image: ImageReader, spec: Spec, host: Host) -> None:
     """The part of planning that reads the image, kept apart to run with fewer privileges."""
     if "lib/libcuda.so.1" not in plan.libraries:
         return

@@ -10,7 +10,7 @@ from . import DRM_MAJOR, NVIDIA, NVIDIA_MAJOR, VENDORS, drm
 from .nvidia import mig, procfs, selection
 
 
-def outdated(record: "records.Record", host: Host) -> tuple[dict[str, str], dict[str, str]]:
+def outdated(record: records.Record, host: Host) -> tuple[dict[str, str], dict[str, str]]:
     """A running container's nodes that lead nowhere, and those whose numbers are no longer theirs.
 
     Each comes with its reason. Whatever cannot be found out counts as unchanged.

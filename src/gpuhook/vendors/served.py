@@ -18,7 +18,7 @@ DRIVER_FOLDERS += [
 ]
 
 
-def has_gpus(name: str, image: "plan.ImageReader", host: Host) -> bool:
+def has_gpus(name: str, image: plan.ImageReader, host: Host) -> bool:
     vendor = VENDORS[name]
     folder = "/dev/dri" if vendor.is_drm else "/dev"
     found = (files.device(image.stat(f"{folder}/{node}")) for node in image.names(folder))

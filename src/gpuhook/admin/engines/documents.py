@@ -125,7 +125,7 @@ def edited(text: str | None, edit: Edit) -> str:
         try:
             if _pruned(tomllib.loads(result := way())) == _pruned(wanted):
                 return result
-        except (ValueError, TypeError, LookupError, tomlkit.exceptions.TOMLKitError):
+        except ValueError, TypeError, LookupError, tomlkit.exceptions.TOMLKitError:
             continue
     raise Refusal(f"cannot set {'.'.join(edit.keys)} in {edit.path}", "set it by hand")
 

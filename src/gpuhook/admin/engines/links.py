@@ -74,7 +74,7 @@ def shim_for(binary: str, root: Root) -> str:
     return f"{folder}/gpuhook-runc"
 
 
-def hook(root: Root) -> "decision.HookEntry":
+def hook(root: Root) -> decision.HookEntry:
     entry = hook_entry()
     if len(entry["args"]) == 2:  # packaged
         root.links[HOOK] = entry["path"]

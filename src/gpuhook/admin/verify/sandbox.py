@@ -39,7 +39,7 @@ class Answer:
 
 
 class Container:
-    def __init__(self, runtime: list[str], name: str, process: "subprocess.Popen[str]", log: Path):
+    def __init__(self, runtime: list[str], name: str, process: subprocess.Popen[str], log: Path):
         self._runtime, self._name, self._process, self._log = runtime, name, process, log
 
     def ask(self, devices: list[tuple[int, int]], *, libraries: bool = False) -> Answer:
@@ -128,5 +128,5 @@ class Sandbox:
             options: Json = {"capture_output": True, "text": True, "timeout": ANSWER_SECONDS}
             result = subprocess.run([*PROBE, *libraries], input=question, env=env, **options)
             return Answer(**json.loads(result.stdout))
-        except (subprocess.TimeoutExpired, ValueError):
+        except subprocess.TimeoutExpired, ValueError:
             raise Refusal("the driver's libraries fail on the host", "run nvidia-smi") from None

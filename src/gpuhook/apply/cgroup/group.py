@@ -41,25 +41,13 @@ def folder_of(pid: int | str) -> str | None:
     return None
 
 
-def join_those_of(pid: int) -> None:
-    """In every hierarchy."""
-    ours = files.text("/proc/self/cgroup").splitlines()
-    for line in set(files.text(f"/proc/{pid}/cgroup").splitlines()).difference(ours):
-        _, controllers, path = line.split(":", 2)
-        top = "" if is_unified() else controllers.removeprefix("name=") or "unified"
-        if not (is_unified() and controllers):
-            join(f"{MOUNT}/{top}{path}")
-
-
 def join(folder: str) -> None:
     with open(f"{folder}/cgroup.procs", "w") as procs:
         procs.write("0")
 
 
-def of_new_container(
-    pid: int, name: str, spec: Spec, hook: int | str, *, inside: bool
-) -> Cgroup | None:
-    runtime = linux.parent(pid) if inside else hook
+def of_new_container(pid: int, name: str, spec: Spec, *, inside: bool) -> Cgroup | None:
+    runtime = linux.parent(pid) if inside else "self"
     if inside and "cgroup" in spec.namespaces:  # from in there, its path reads "/"
         with files.Descriptor(os.open(f"/proc/{runtime}/ns/cgroup", os.O_RDONLY)) as outer:
             linux.setns(outer, linux.CLONE_NEWCGROUP)

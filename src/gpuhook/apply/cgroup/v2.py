@@ -108,7 +108,7 @@ def _return(verdict: int) -> bytes:
     return _op(MOVE, 0, value=verdict) + _op(EXIT)
 
 
-def _verdicts(devices: "Numbers | list[tuple[int, int | None]]", verdict: int) -> bytes:
+def _verdicts(devices: Numbers | list[tuple[int, int | None]], verdict: int) -> bytes:
     """Answer for these character devices, and go on for any other."""
     code = b""
     for major, minor in devices:

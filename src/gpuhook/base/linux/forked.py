@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     T = TypeVar("T")
 
 
-def call(task: str, function: "Callable[[], T]") -> "T":
+def call(task: str, function: Callable[[], T]) -> T:
     reader, writer = os.pipe()
     child = os.fork()
     if not child:

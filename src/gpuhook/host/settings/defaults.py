@@ -8,12 +8,12 @@ class Settings:
     """The defaults. `model.py` describes and validates each of them."""
 
     trust_env = "privileged"
-    trusted_namespaces: "tuple[str, ...]" = ()
-    shared_devices: "tuple[str, ...]" = ()
-    capabilities: "tuple[str, ...]" = CAPABILITIES
+    trusted_namespaces: tuple[str, ...] = ()
+    shared_devices: tuple[str, ...] = ()
+    capabilities: tuple[str, ...] = CAPABILITIES
     driver_root = ""
     device_root = ""
-    library_dirs: "tuple[str, ...]" = ()
+    library_dirs: tuple[str, ...] = ()
     load_modules = True
     check_requirements = True
     cuda_compat = "auto"

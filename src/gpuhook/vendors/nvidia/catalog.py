@@ -29,7 +29,7 @@ if TYPE_CHECKING:
         stamps: dict[str, list[int] | None]  # of all that the search saw
 
 
-def by_name(groups: "dict[T, str]") -> "dict[str, T]":
+def by_name(groups: dict[T, str]) -> dict[str, T]:
     """Each name's group. "~" is short for "libnvidia-"."""
     rows = ((group, names.replace("~", "libnvidia-").split()) for group, names in groups.items())
     return {name: group for group, names in rows for name in names}

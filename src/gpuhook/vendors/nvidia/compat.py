@@ -22,7 +22,7 @@ CONSUMER_MODELS = ("geforce", "titan")
 NOTE_OWNER = b"NVIDIA Corporation"
 
 
-def follow_mounts(plan: Plan, image: "ImageReader", places: list[str]) -> None:
+def follow_mounts(plan: Plan, image: ImageReader, places: list[str]) -> None:
     for place in places:
         soname = os.path.basename(place)
         host_file = plan.driver.mounts.get(f"lib/{plan.driver.links.get(f'lib/{soname}', soname)}")
@@ -34,7 +34,7 @@ def follow_mounts(plan: Plan, image: "ImageReader", places: list[str]) -> None:
             plan.note("compat", f"using the {place} that the spec mounts")
 
 
-def choose(plan: Plan, image: "ImageReader", env: dict[str, str], mode: str) -> None:
+def choose(plan: Plan, image: ImageReader, env: dict[str, str], mode: str) -> None:
     names = [name for name in image.names(FOLDER) if name.startswith(FAMILY) and name.isprintable()]
     if not (builds := _builds(image, FOLDER)):
         return
@@ -58,7 +58,7 @@ def choose(plan: Plan, image: "ImageReader", env: dict[str, str], mode: str) -> 
 
 
 def wins(
-    image: "ImageReader", folder: str, driver: str, cuda: str, minors: set[int], host: Host
+    image: ImageReader, folder: str, driver: str, cuda: str, minors: set[int], host: Host
 ) -> bool:
     """The same choice for a CDI spec, which tells the host's `driver`, or else its `cuda`."""
     builds, mode = _builds(image, folder), host.settings.cuda_compat
@@ -70,7 +70,7 @@ def wins(
     return bool(version(theirs) and version(cuda)) and compare(theirs, cuda) > 0
 
 
-def _builds(image: "ImageReader", folder: str) -> list[str]:
+def _builds(image: ImageReader, folder: str) -> list[str]:
     names = (name for name in image.names(folder) if name.startswith("libcuda.so."))
     return [f"{folder}/{name}" for name in names if name.count(".") > 2 and name.isprintable()]
 
@@ -80,12 +80,12 @@ def _note(library: elf.Library) -> dict[str, object]:
     try:
         note = fastjson.loads(library.notes[NOTE_OWNER])
         return {key.lower(): value for key, value in note.items()}
-    except (LookupError, ValueError, AttributeError, RecursionError):
+    except LookupError, ValueError, AttributeError, RecursionError:
         return {}
 
 
 def _why_not(
-    image: "ImageReader", builds: list[str], ours: str, models: list[str], mode: str
+    image: ImageReader, builds: list[str], ours: str, models: list[str], mode: str
 ) -> str:
     theirs = builds[0].rpartition("/libcuda.so.")[2]
     if mode == "never":
@@ -108,7 +108,7 @@ def _why_not(
     return "" if branch in branches else f"{theirs} does not support driver branch {branch}"
 
 
-def _read(image: "ImageReader", path: str, *, mounted: bool = False) -> elf.Library | None:
+def _read(image: ImageReader, path: str, *, mounted: bool = False) -> elf.Library | None:
     try:
         if (fd := image.open_regular(path, mounted=mounted)) is None:
             return None

@@ -23,22 +23,22 @@ def device_roots(host: Host) -> list[str]:
     return list(dict.fromkeys([*roots(host), ""]))
 
 
-def find(host: Host, version: str) -> "DriverFiles":
+def find(host: Host, version: str) -> DriverFiles:
     """The files of the loaded driver's version, from the first root that has them."""
 
-    def search() -> "DriverFiles":
+    def search() -> DriverFiles:
         from . import search
 
         return search.search(host, roots(host), version)
 
-    def is_usable(found: "DriverFiles") -> bool:
+    def is_usable(found: DriverFiles) -> bool:
         return all(files.stamp(path) == stamp for path, stamp in found["stamps"].items())
 
     key = [version, roots(host), list(host.settings.library_dirs)]
     return host.once("driver", lambda: host.store.cached("driver.json", key, search, is_usable))
 
 
-def core_libraries(found: "DriverFiles") -> list[str]:
+def core_libraries(found: DriverFiles) -> list[str]:
     """To load in this order: NVML loads libcuda by name, which the host's loader may not know."""
     paths = {lib["stem"]: lib["path"] for lib in found["libraries"] if lib["wide"]}
     return [paths[stem] for stem in ("libcuda", "libnvidia-ml") if stem in paths]

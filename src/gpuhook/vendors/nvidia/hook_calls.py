@@ -40,7 +40,7 @@ def names_the_hook(words: list[str]) -> bool:
     return [word for word in words if word[:1] != "-"][:1] == ["hook"]
 
 
-def _command(words: "Iterator[str]") -> str:
+def _command(words: Iterator[str]) -> str:
     return next((word for word in words if word[:1] != "-" and word != "hook"), "")
 
 

@@ -68,7 +68,7 @@ def ask(
 def _answer_in(output: bytes, failure: str) -> Json:
     try:
         return dict(fastjson.loads(output.splitlines()[-1]))
-    except (ValueError, LookupError, TypeError):
+    except ValueError, LookupError, TypeError:
         return {"facts": {}, "failure": failure, "at": time.monotonic()}
 
 

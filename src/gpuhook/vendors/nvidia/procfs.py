@@ -37,7 +37,7 @@ class Device(Gpu):
         whole = self.uuid or self.address
         return f"MIG-{whole}/{self.slice}" if self.slice else whole
 
-    def part(self, gi: int, ci: int) -> "Device":
+    def part(self, gi: int, ci: int) -> Device:
         device = Device(self.folder, "", self.stamp)
         vars(device).update(vars(self), slice=f"{gi}/{ci}", caps={})
         device.lasting_id = f"MIG-{self.address}/{device.slice}"

@@ -86,7 +86,7 @@ class Facts:
         return ", ".join(f"{key} {found[key]}" for key in KEYS if key in found)
 
 
-def evaluate(rule: str, lookup: "Lookup") -> bool | None:
+def evaluate(rule: str, lookup: Lookup) -> bool | None:
     """None where the answer hangs on a fact that `lookup` does not have."""
     verdict: bool | None = not rule.split()
     for setup in rule.split():
@@ -104,7 +104,7 @@ def evaluate(rule: str, lookup: "Lookup") -> bool | None:
     return verdict
 
 
-def _term(term: str, lookup: "Lookup") -> bool | None:
+def _term(term: str, lookup: Lookup) -> bool | None:
     key = next((key for key in KEYS if term[: len(key)].lower() == key), "")
     operator = next((sign for sign in OPERATORS if term.startswith(sign, len(key))), "")
     wanted = term[len(key) + len(operator) :]

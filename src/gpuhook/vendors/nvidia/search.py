@@ -74,7 +74,7 @@ class Root:
         return real if real and os.path.dirname(self.inside(real)) not in self.foreign else None
 
 
-def search(host: Host, roots: list[str], version: str) -> "catalog.DriverFiles":
+def search(host: Host, roots: list[str], version: str) -> catalog.DriverFiles:
     stamps: dict[str, list[int] | None] = {}
     others: dict[str, str] = {}
     for path in roots:
@@ -149,7 +149,7 @@ def _prefix(folder: str) -> str:
     return "/".join(parts[: places[-1]]) if places else folder
 
 
-def _libraries(root: Root, listing: dict[str, list[str]], version: str) -> "list[catalog.Library]":
+def _libraries(root: Root, listing: dict[str, list[str]], version: str) -> list[catalog.Library]:
     found: dict[tuple[str, bool], catalog.Library] = {}
     ranked = [
         (rank, folder, name)
@@ -252,5 +252,5 @@ def _portable(path: str) -> str:
     try:
         with open(path, "rb") as file:
             return json.dumps(json.loads(file.read(MAX_MANIFEST), object_hook=shorten), indent=2)
-    except (OSError, ValueError, RecursionError):
+    except OSError, ValueError, RecursionError:
         return ""
