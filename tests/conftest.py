@@ -12,11 +12,11 @@ from support import cri, nri, real_files
 from support.hosts import MINORS
 from support.programs import run
 
-from gpuhook.admin import containers
 from gpuhook.apply.cgroup.group import MOUNT as CGROUPS
 from gpuhook.apply.cgroup.group import is_unified
 from gpuhook.base.linux.mounts import mount, mounted
 from gpuhook.core.admit import admit
+from gpuhook.diagnose import containers
 from gpuhook.host import Host
 from gpuhook.host.store import Store
 from gpuhook.model.plan import Plan

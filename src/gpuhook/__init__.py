@@ -2,8 +2,8 @@
 
 Modules on the start path run for every container on a node and import almost nothing: no
 `typing`, `dataclasses`, `json` or `re`. Those that run for containers without GPUs use `posix` in
-place of `os`, which takes 1.3 ms to import. An import inside a function is always there to save
-time. tests/containers/test_imports.py holds the list.
+place of `os`, which takes 1.3 ms to import. `lazy import` marks what not every start can afford,
+and what only annotations name. tests/containers/test_imports.py holds the list.
 """
 
 __version__ = "0.2.0"

@@ -5,7 +5,11 @@ import sys
 
 from .model.errors import Refusal, explain, quoted
 from .oci import bundle
-from .vendors.nvidia import hook_calls
+from .toolkit import hook_calls
+lazy from . import __version__
+lazy from .base import programs
+lazy from .oci import stderr
+lazy from .start import cdi_steps
 
 USAGE = f"""usage: gpuhook-cdi-hook SUBCOMMAND [FLAGS] < STATE
 
@@ -18,12 +22,8 @@ It runs no ldconfig, and writes nothing outside the container's own files.
 def main() -> None:
     words = sys.argv[1:]
     if sys.argv[0].endswith("/nvidia-ctk") and not hook_calls.names_the_hook(words):
-        from .base import programs
-
         posix.execv(gpuhook := programs.program("gpuhook"), [gpuhook, "ctk", "--", *words])
     if {"-h", "--help", "-v", "--version"} & set(words):
-        from . import __version__
-
         is_help = {"-h", "--help"} & set(words)
         sys.stdout.write(USAGE if is_help else f"gpuhook-cdi-hook {__version__}\n")
         return
@@ -39,8 +39,6 @@ def _run(words: list[str]) -> None:
     try:
         call = hook_calls.parse(words)
     except Refusal as error:
-        from .oci import stderr
-
         try:
             stderr.borrow(bundle.read_state())
         finally:
@@ -55,7 +53,5 @@ def _run(words: list[str]) -> None:
     config = bundle.read_config(state.config_path)
     hooks = bundle.hooks_at(config, "createContainer")
     if calls := hook_calls.share_of(call, hooks, sys.argv):
-        from .admin import cdi_steps
-
         spec = bundle.to_spec(config, state.config_path)
         cdi_steps.run(calls, state, spec, are_all=sys.argv in hooks and len(calls) == len(hooks))

@@ -3,8 +3,10 @@
 import posix
 import sys
 
-from .core import request
+from .core import requests
 from .oci import bundle
+lazy from . import __version__
+lazy from .start import hook
 
 USAGE = """usage: gpuhook-hook [createRuntime|prestart|createContainer] < STATE
 
@@ -16,8 +18,6 @@ container's state on standard input. To register it, see `gpuhook setup --help`.
 def main() -> None:
     stage = sys.argv[1] if len(sys.argv) > 1 else ""
     if stage in ("-h", "--help", "--version"):
-        from . import __version__
-
         sys.stdout.write(f"gpuhook-hook {__version__}\n" if stage == "--version" else USAGE)
         return
     posix._exit(_run(stage))  # tearing the interpreter down would take another millisecond
@@ -32,12 +32,8 @@ def _run(stage: str) -> int:
         spec = bundle.load(state.config_path)
         # Where the NRI plugin has added an entry, that one does the work.
         is_spare = spec.promised is not None and b"GPUHOOK_NRI" not in posix.environ
-        if is_spare or not (spec.promised or request.read(spec)):
+        if is_spare or not (spec.promised or requests.read(spec)):
             return 0
     except Exception as error:
-        from .admin import start
-
-        return start.without_spec(error, stage, state)
-    from .admin import start
-
-    return start.serve(stage, state, spec)
+        return hook.without_spec(error, stage, state)
+    return hook.serve(stage, state, spec)

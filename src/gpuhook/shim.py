@@ -3,9 +3,10 @@
 import posix
 import sys
 
-from .base import cpython, deadline, files
+from .base import deadline, files
 from .host import Host
 from .oci import arguments, owner
+lazy from .start import create, failure, update
 
 SIGPIPE, SIGXFSZ = 13, 25
 
@@ -18,22 +19,15 @@ def main() -> None:
         environment = _original_environment()
         runtime = owner.choose(call, host.settings.runtime, environment, sys.argv[0])
         if call.command in ("create", "run") and not call.wants_help:
-            from .admin import create
-
             create.edit_bundle(call, host)
         elif call.command == "update" and "resources" in call.options:
-            from .admin import update
-
             update.keep_rules(call, runtime, environment, host)
         deadline.disarm()  # it would outlive the exec
         # The interpreter ignores these two, and an ignored signal would stay so across exec.
-        signal, _, default = cpython.signals()
         for number in (SIGPIPE, SIGXFSZ):
-            signal(number, default)
+            deadline.set_handler(number, deadline.DEFAULT)
         posix.execve(runtime, [runtime, *call.words], environment)
     except (Exception, deadline.Timeout) as error:
-        from .admin import failure
-
         failure.report(error, call, host)
         posix._exit(1)
 

@@ -11,7 +11,7 @@ from support.images import put
 from support.programs import SHIM, gpuhook
 
 from gpuhook import sim
-from gpuhook.admin.sharing import CHECKPOINT
+from gpuhook.diagnose.status import CHECKPOINT
 
 ROOT = Path("/")
 ALL = ["NVIDIA_VISIBLE_DEVICES=all"]

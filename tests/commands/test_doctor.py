@@ -10,7 +10,7 @@ from support.hosts import DRIVER
 from support.images import put
 from support.programs import BIN, gpuhook, hook_entry, run
 
-from gpuhook.admin import engines
+from gpuhook import setup
 from gpuhook.base.linux.mounts import mounted
 
 ROOT = Path("/")
@@ -35,7 +35,7 @@ def doctor(host):
                 os.makedirs(folder, exist_ok=True)  # in this namespace's copy of /etc
             stack.enter_context(mounted("tmpfs", folder, "tmpfs"))
         for name, output in {
-            **dict.fromkeys(engines.PROGRAMS.values(), ""),
+            **dict.fromkeys(setup.PROGRAMS.values(), ""),
             "runc": "runc version 1.2.5",
             "crun": "crun version 1.21",
         }.items():

@@ -8,7 +8,7 @@ from support.images import put
 from support.programs import TESTS, as_nobody, gpuhook, log
 
 from gpuhook import sim
-from gpuhook.admin import containers
+from gpuhook.diagnose import containers
 
 EXPECTED = json.loads((TESTS / "bundles/expected.json").read_text())
 

@@ -14,8 +14,8 @@ from support.images import put
 from support.programs import BIN, PROJECT, gpuhook, run
 
 from gpuhook import sim
-from gpuhook.admin.engines import links
 from gpuhook.base.linux.mounts import mounted
+from gpuhook.setup import links
 
 ROOT = Path("/")
 NAMES = {

@@ -9,7 +9,7 @@ from support.container import GPU_BY_ENV, is_whole
 from support.images import put
 from support.programs import HOOK, SHIM, gpuhook, log, run
 
-from gpuhook.admin import containers
+from gpuhook.diagnose import containers
 
 
 def call_hook(state, *args, **options):

@@ -6,7 +6,7 @@ import pytest
 from support.hosts import add_amd, add_intel
 from support.programs import gpuhook, log
 
-from gpuhook.admin.containers import marker
+from gpuhook.diagnose.containers import marker
 
 
 @pytest.mark.parametrize("runtime", ["runc-v1", "runc-v2"], indirect=True)

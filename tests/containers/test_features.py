@@ -11,7 +11,7 @@ from support.images import compile_c, put
 from support.programs import notes, run
 
 from gpuhook import sim
-from gpuhook.admin import containers
+from gpuhook.diagnose import containers
 from gpuhook.vendors.nvidia.search import MULTIARCH
 
 

@@ -12,7 +12,7 @@ from support.images import put
 from support.nri import events, one, plugin
 from support.programs import gpuhook, log, wait_for
 
-from gpuhook.nri.events import MAX_EVENTS, Outbox
+from gpuhook.kube.events import MAX_EVENTS, Outbox
 
 
 @pytest.fixture

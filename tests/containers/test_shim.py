@@ -14,7 +14,7 @@ from support.container import USER_MAP
 from support.images import put
 from support.programs import SHIM, gpuhook, hook_entry, log, run
 
-from gpuhook.admin import containers
+from gpuhook.diagnose import containers
 from gpuhook.oci import arguments
 
 everywhere = pytest.mark.parametrize("runtime", ["runc-v1", "runc-v2", "crun-v1"], indirect=True)

@@ -9,7 +9,7 @@ from support.hosts import DRIVER
 from support.programs import hook_entry, run
 
 from gpuhook import sim
-from gpuhook.admin.containers import marker
+from gpuhook.diagnose.containers import marker
 
 
 @everywhere

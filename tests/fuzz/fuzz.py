@@ -11,10 +11,10 @@ import atheris
 
 with atheris.instrument_imports(include=["gpuhook"]):
     from gpuhook import sim
-    from gpuhook.admin import containers
     from gpuhook.base import elf, ldcache, linux
-    from gpuhook.core import request
+    from gpuhook.core import requests
     from gpuhook.core.admit import admit
+    from gpuhook.diagnose import containers
     from gpuhook.host import Host
     from gpuhook.host.store import Store
     from gpuhook.model.errors import Refusal
@@ -111,7 +111,7 @@ def nri_frames(data):
                 for *place, message in reader.feed(data[at : at + size]):
                     found.append((place, message.SerializeToString()))
                     creation = wire.parse(messages.Creation, message.payload)
-                    request.read(translate.to_spec(creation.pod, creation.container))
+                    requests.read(translate.to_spec(creation.pod, creation.container))
         return found
 
     assert read(7) == read(len(data) + 1)

@@ -14,13 +14,13 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from gpuhook.admin import containers
-from gpuhook.admin.containers import marker
 from gpuhook.apply.cgroup.group import MOUNT as CGROUPS
 from gpuhook.apply.cgroup.group import is_unified
 from gpuhook.base import linux
 from gpuhook.base.linux import bpf
 from gpuhook.base.linux.mounts import mounted
+from gpuhook.diagnose import containers
+from gpuhook.diagnose.containers import marker
 
 from .programs import CDI_HOOK, hook_entry, log, run
 

@@ -1,18 +1,16 @@
 """Kubernetes' control plane and Helm, from conda-forge, on a network that nothing else sees."""
 
 import json
+import os
 import shutil
 import subprocess
 from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from gpuhook.base import linux
-
 from .programs import run, wait_for
 from .real_files import built
 
-CLONE_NEWNET = 0x40000000
 OURS, NODE, SERVICE, PODS = "192.0.2.1", "192.0.2.2", "198.51.100.1", "203.0.113.0/24"
 TAP = "node0"
 USERS = {"admin": "system:masters", "system:node:guest": "system:nodes"}
@@ -38,7 +36,7 @@ def kubernetes():
 
 def enter_private_network():
     """For the rest of this process's life, so all that must be fetched comes first."""
-    linux.unshare(CLONE_NEWNET)
+    os.unshare(os.CLONE_NEWNET)
     for line in (
         "link set lo up",
         f"address add {SERVICE}/32 dev lo",  # the API's own service, with no kube-proxy

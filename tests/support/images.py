@@ -3,9 +3,9 @@
 import shutil
 from pathlib import Path
 
-from gpuhook.admin import containers
-from gpuhook.admin.verify.sandbox import GLIBC_PARTS
 from gpuhook.base.programs import SYSTEM_PATH
+from gpuhook.diagnose import containers
+from gpuhook.diagnose.verify.sandbox import GLIBC_PARTS
 
 from .programs import TESTS, run
 

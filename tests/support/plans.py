@@ -1,6 +1,6 @@
 """For tests that look at a plan, and start no container."""
 
-from gpuhook.admin import containers
+from gpuhook.diagnose import containers
 
 from .container import ALLOW_ALL
 

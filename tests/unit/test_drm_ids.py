@@ -3,7 +3,7 @@
 import pytest
 from support.hosts import NODES, add_amd, add_intel
 
-from gpuhook.admin import containers
+from gpuhook.diagnose import containers
 from gpuhook.model.errors import Refusal
 
 

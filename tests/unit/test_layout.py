@@ -1,4 +1,4 @@
-"""Imports point down, those inside functions too. docs/architecture.md draws the rows."""
+"""Imports point down, lazy ones too. docs/architecture.md draws the rows."""
 
 import ast
 import graphlib
@@ -10,8 +10,10 @@ from support.programs import PROJECT, TESTS
 SOURCE = PROJECT / "src"
 ROWS = [
     "hook shim cdi_hook cli",
-    "nri",
-    "admin sim",
+    "kube",
+    "nri diagnose",
+    "node setup toolkit",
+    "start sim",
     "core apply",
     "vendors oci",
     "host",
@@ -77,10 +79,16 @@ def test_the_applier_knows_no_vendor():
 
 
 def test_private_modules_have_one_home():
-    private = {
-        name for name, found in IMPORTS.items() if any(m[0] == "_" for m in found - {"_typeshed"})
-    }
-    assert private == {"gpuhook.base.cpython"}
+    assert not [m for found in IMPORTS.values() for m in found - {"_typeshed"} if m[0] == "_"]
+    users = {name for name, path in MODULES.items() if "__import__" in path.read_text()}
+    assert users == {"gpuhook.base.cpython"}
+
+
+def test_imports_stand_at_the_top():
+    for name, path in MODULES.items():
+        tree = ast.parse(path.read_text())
+        inner = [n for top in tree.body if hasattr(top, "name") for n in ast.walk(top)]
+        assert not [n for n in inner if isinstance(n, ast.Import | ast.ImportFrom)], name
 
 
 def test_no_test_file_imports_another():

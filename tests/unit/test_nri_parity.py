@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.programs import TESTS
 
-from gpuhook.core import request
+from gpuhook.core import requests
 from gpuhook.core.admit import admit
 from gpuhook.host import Host
 from gpuhook.host.store import Store
@@ -67,7 +67,7 @@ def test_real_bundles(name, trust, tmp_path):
     config = json.loads((TESTS / "bundles" / name / "config.json").read_text())
     alone = outcome(config, host)
     spec = translate.to_spec(messages.Pod(namespace=b"default"), as_message(config))
-    made = request.read(spec) and creation.edits_for(spec, "id", host, has_hook=False)
+    made = requests.read(spec) and creation.edits_for(spec, "id", host, has_hook=False)
     if made:
         adjust(config, translate.to_adjustment(made, spec))
     assert (outcome(config, host) if made else None) == alone
@@ -107,5 +107,5 @@ def test_the_quick_look_misses_no_request(places, env, majors):
         mounts=[{"source": b"/dev/null", "destination": place.encode()} for place in places],
         linux=linux,
     )
-    asks = request.read(translate.to_spec(messages.Pod(), container))
+    asks = requests.read(translate.to_spec(messages.Pod(), container))
     assert not asks or translate.may_ask(container, container.SerializeToString())

@@ -5,9 +5,9 @@ import os
 import pytest
 from support.plans import minors, privileged
 
-from gpuhook.admin import containers
-from gpuhook.admin.containers import marker
 from gpuhook.core import admit
+from gpuhook.diagnose import containers
+from gpuhook.diagnose.containers import marker
 from gpuhook.model.errors import Refusal
 
 

@@ -8,13 +8,14 @@ from support.container import volume
 from support.hosts import add_amd, add_intel
 
 from gpuhook import sim
-from gpuhook.admin import containers, create
 from gpuhook.base import fastjson
+from gpuhook.diagnose import containers
 from gpuhook.host import Host
 from gpuhook.host.store import Store
 from gpuhook.model.errors import Refusal
 from gpuhook.oci.bundle import to_spec
 from gpuhook.oci.editing import edit_config
+from gpuhook.start import create
 
 VARIABLES = [
     "AMD_VISIBLE_DEVICES",

@@ -1,6 +1,7 @@
 """The applier: carries a decision out on a container. It knows nothing of vendors."""
 
 import os
+lazy from collections.abc import Callable
 
 from ..base import linux
 from ..model.decision import Decision
@@ -10,10 +11,6 @@ from ..model.rules import Allowed
 from . import cgroup, driver, nodes, trees
 from .image import FOLDER, Image
 from .target import Target
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
 
 def apply(decision: Decision, target: Target, fit: Callable[[Plan, Image], None]) -> bool:
@@ -63,7 +60,7 @@ def _inject(plan: Plan, target: Target, *, lenient: bool) -> None:
     view_sources = {path: trees.open_sources(tree, target) for path, tree in views.items()}
     try:
         target.enter()
-        nodes.place(plan, target, binds, lenient=lenient)
+        nodes.add(plan, target, binds, lenient=lenient)
         if not driver.present_at(target.image):  # else we are registered twice
             if plan.driver.mounts:
                 driver.add(plan, target, sources)

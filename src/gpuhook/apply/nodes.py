@@ -38,7 +38,7 @@ def host_nodes(plan: Plan, target: Target) -> dict[str, int]:
     return mounts
 
 
-def place(plan: Plan, target: Target, binds: dict[str, int], *, lenient: bool) -> None:
+def add(plan: Plan, target: Target, binds: dict[str, int], *, lenient: bool) -> None:
     """`lenient` is for a privileged container, whose driver libraries make their own nodes."""
     image = target.image
     spare = None

@@ -36,8 +36,8 @@ class Target(files.Owner):
         self.cgroup = None if rootless else of_new_container(pid, name, spec, inside=inside)
         # Such a user's runtime has not been put in a user namespace by an engine.
         if os.geteuid() and self._is_apart and not inside:
-            linux.setns(self.own(os.open(f"/proc/{pid}/ns/user", os.O_RDONLY)), linux.CLONE_NEWUSER)
-            linux.unshare(linux.CLONE_NEWNS)
+            os.setns(self.own(os.open(f"/proc/{pid}/ns/user", os.O_RDONLY)), os.CLONE_NEWUSER)
+            os.unshare(os.CLONE_NEWNS)
         self.root_user = _root_user(pid)
         self._ours = self.own(os.open("/proc/self/ns/mnt", os.O_RDONLY))
         self._our_root = self.own(os.open("/", FOLDER))
@@ -66,14 +66,14 @@ class Target(files.Owner):
         # A stray import must fail, and not load the container's code.
         self._finders, sys.meta_path = sys.meta_path, []
         self._umask = os.umask(0)
-        linux.setns(self._theirs, linux.CLONE_NEWNS)
+        os.setns(self._theirs, os.CLONE_NEWNS)
         if self.root_user:  # the host's root has no id in their file systems: EOVERFLOW
             privileges.set_file_owner(*self.root_user)
 
     def leave(self) -> None:
         if self.root_user:
             privileges.set_file_owner(os.geteuid(), os.getegid())
-        linux.setns(self._ours, linux.CLONE_NEWNS)
+        os.setns(self._ours, os.CLONE_NEWNS)
         os.fchdir(self._our_root)
         os.chroot(".")
         os.umask(self._umask)

@@ -43,13 +43,13 @@ def fill(tmpfs: int, tree: Tree, sources: dict[str, int]) -> None:
         linux.move_mount(sources[path], tmpfs, path)
 
 
-def cover_file(place: int, data: bytes, target: Target) -> None:
-    """Mount a read-only file with `data` over the one that `place` holds open."""
+def cover_file(file: int, data: bytes, target: Target) -> None:
+    """Mount a read-only file with `data` over the one that `file` holds open."""
     target.hold(spare := target.new_tmpfs())
     files.create("file", data, 0o444, spare)
     copy = target.own(linux.open_tree("file", spare))
     linux.mount_setattr(copy, SEALED)
-    linux.move_mount(copy, place)
+    linux.move_mount(copy, file)
 
 
 def _make_folder(tmpfs: int, path: str, made: set[str]) -> None:

@@ -1,31 +1,23 @@
 """CPython's private modules, each in place of a public one that a start cannot afford.
 
-They may change in any release. Whatever fails here falls back on the public module, so such a
-change costs time and never a start. Each figure is the public module's cost to import.
+They may change in any release. What fails its trial here falls back on the public module, so such
+a change costs time and never a start. Each figure is the public module's cost to import.
 """
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
+lazy import ctypes
+lazy import json
+lazy from collections.abc import Callable
+lazy from typing import Any
+
+type Scanner = Callable[[str, int], tuple[object, int]]
 
 
-def _either(private: str, public: str, *names: str) -> list[Any]:
+def module(private: str, public: str, *names: str) -> list[Any]:
+    """`struct` takes 0.2 ms; `signal`, with `enum`, takes 4."""
     try:
-        module = __import__(private)
-        return [getattr(module, name) for name in names]
+        return [getattr(__import__(private), name) for name in names]
     except ImportError, AttributeError:
         return [getattr(__import__(public), name) for name in names]
-
-
-def structs() -> list[Any]:
-    """`struct`: 0.2 ms."""
-    return _either("_struct", "struct", "pack", "pack_into", "unpack_from", "error")
-
-
-def signals() -> list[Any]:
-    """`signal`, with `enum`: 4 ms."""
-    return _either("_signal", "signal", "signal", "alarm", "SIG_DFL")
 
 
 class _Scanning:
@@ -37,37 +29,25 @@ class _Scanning:
         """Each hook, known or yet to come, is off."""
 
 
-def scan_json(text: str) -> Any:
+def json_scanner() -> Scanner:
     """`json`, with `re`: 7 ms."""
     try:
-        import _json
-
-        scan = _json.make_scanner(_Scanning())  # type: ignore[arg-type]
-        value, end = scan(text, len(text) - len(text.lstrip()))
-        if not text[end:].strip():
-            return value
-    except RecursionError:
-        raise
-    except Exception:  # bad input too: the public module says where it is
-        pass
-    import json
-
-    return json.loads(text)
-
-
-def encode_json(value: object) -> str:
-    try:
-        import _json
-
-        escape = _json.encode_basestring_ascii
-        encode = _json.make_encoder(None, repr, escape, None, ":", ",", False, False, True)
-        return "".join(encode(value, 0))
-    except RecursionError:
-        raise
+        scan: Scanner = __import__("_json").make_scanner(_Scanning())
+        scan('{"a": [1]}', 0)
+        return scan
     except Exception:
-        import json
+        return json.JSONDecoder().raw_decode
 
-        return json.dumps(value, default=repr, separators=(",", ":"))
+
+def json_encoder() -> Callable[[object], str]:
+    try:
+        private = __import__("_json")
+        escape = private.encode_basestring_ascii
+        encode = private.make_encoder(None, repr, escape, None, ":", ",", False, False, True)
+        encode({"a": [1]}, 0)
+        return lambda value: "".join(encode(value, 0))
+    except Exception:
+        return json.JSONEncoder(default=repr, separators=(",", ":")).encode
 
 
 class Libc:
@@ -89,7 +69,7 @@ class Libc:
         self._use_public()
 
     def _use_private(self) -> None:
-        c: Any = __import__("_ctypes")
+        c = __import__("_ctypes")
         long = type(c._SimpleCData)("long", (c._SimpleCData,), {"_type_": "l"})
         char = type(c._SimpleCData)("char", (c._SimpleCData,), {"_type_": "c"})
         traits = {"_flags_": c.FUNCFLAG_CDECL | c.FUNCFLAG_USE_ERRNO, "_restype_": long}
@@ -100,8 +80,6 @@ class Libc:
         self.address = lambda buffer: c.addressof(char.from_buffer(buffer))
 
     def _use_public(self) -> None:
-        import ctypes
-
         library = ctypes.CDLL(None)
         prototype = ctypes.CFUNCTYPE(ctypes.c_long, use_errno=True)
         self.long, self.errno = ctypes.c_long, ctypes.get_errno

@@ -4,7 +4,7 @@ from . import cpython
 
 SECONDS = 25
 SIGALRM = 14
-_signal, _alarm, _ = cpython.signals()
+set_handler, _alarm, DEFAULT = cpython.module("_signal", "signal", "signal", "alarm", "SIG_DFL")
 
 
 class Timeout(BaseException):
@@ -17,7 +17,7 @@ def arm(seconds: int = SECONDS) -> None:
             f"gave up after {seconds} seconds; look for a hung GPU driver or file system in `dmesg`"
         )
 
-    _signal(SIGALRM, expire)
+    set_handler(SIGALRM, expire)
     _alarm(seconds)
 
 

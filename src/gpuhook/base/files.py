@@ -1,10 +1,7 @@
 """Small file operations on the host."""
 
 import posix
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Self
+lazy from typing import Self
 
 
 class Descriptor(int):

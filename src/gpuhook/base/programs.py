@@ -2,6 +2,7 @@
 
 import posix
 import sys
+lazy import os
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 S_IFMT, S_IFREG = 0o170000, 0o100000
@@ -11,32 +12,35 @@ ENV = {"PATH": SYSTEM_PATH, "LC_ALL": "C"}
 
 
 def python_command(module: str) -> list[str]:
-    """Run `module.main()` with no regard for the environment, the working folder or `site`."""
-    import os
+    """Run `module.main()` with no regard for the environment, the working folder or `site`.
 
+    Engines store this command, so it names no version of Python: a venv may move to the next.
+    """
     folders = [os.path.abspath(f"{__file__}/../../..")]  # the one that holds this package
     # Only this installation's own: not what the caller's PYTHONPATH or home folder added.
     own = "/" if sys.flags.isolated else (f"{sys.prefix}/", f"{sys.base_prefix}/", folders[0])
     folders += [p for p in sys.path if p.endswith("-packages") and p.startswith(own)]
-    setup = f"import sys;sys.path+={list(dict.fromkeys(folders))!a}"
-    return [sys.executable, "-IS", "-c", f"{setup};from {module} import main;main()"]
+    escaped = (folder.replace("%", "%%") for folder in dict.fromkeys(folders))
+    version = "/python{}.{}/".format(*sys.version_info)
+    patterns = ["/python%(v)s/".join(folder.rsplit(version, 1)) for folder in escaped]
+    setup = f"import sys;sys.path+=[p%{{'v':'%d.%d'%sys.version_info[:2]}} for p in {patterns!a}]"
+    python = sys.executable if sys.prefix == sys.base_prefix else f"{sys.prefix}/bin/python"
+    return [python, "-IS", "-c", f"{setup};from {module} import main;main()"]
 
 
 def program(name: str) -> str:
     """The path of one of our programs, installed beside the one that is running."""
-    import os
-
     beside = os.path.join(os.path.dirname(os.path.abspath(sys.argv[0])), name)
     if os.path.exists(beside):
         return beside
     return os.path.join(os.path.dirname(os.path.realpath(sys.argv[0])), name)
 
 
-def which(name: str, path: str = SYSTEM_PATH) -> list[str]:
-    folders = [folder for folder in path.split(":") if folder.startswith("/")]
-    places = [name] if "/" in name else [f"{folder}/{name}" for folder in folders]
-    runnable = [place for place in places if posix.access(place, posix.X_OK)]
-    return [place for place in runnable if posix.stat(place).st_mode & S_IFMT == S_IFREG]
+def which(name: str, folders: str = SYSTEM_PATH) -> list[str]:
+    absolute = (folder for folder in folders.split(":") if folder.startswith("/"))
+    paths = [name] if "/" in name else [f"{folder}/{name}" for folder in absolute]
+    runnable = [path for path in paths if posix.access(path, posix.X_OK)]
+    return [path for path in runnable if posix.stat(path).st_mode & S_IFMT == S_IFREG]
 
 
 def leave_if_uninstalled() -> None:

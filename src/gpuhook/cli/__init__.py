@@ -3,12 +3,14 @@
 import importlib
 import os
 import sys
-from typing import Any
 
 import click
 
 from .. import __version__
 from ..model.errors import Refusal, explain
+lazy from ..base import faults
+lazy from ..host import Host, logs
+lazy from ..kube import pod
 
 # Each is the file of that name here. One named "list" would hide the builtin in this package.
 COMMANDS = """cdi config ctk demo doctor hook-config inspect list nri pod repair retire setup
@@ -27,7 +29,7 @@ class Commands(click.Group):
         command: click.Command = module.command
         return command
 
-    def invoke(self, ctx: click.Context) -> Any:
+    def invoke(self, ctx: click.Context) -> object:
         os.umask(0o022)  # engines' other users must be able to read what we write
         if os.environ.get("NO_COLOR"):
             ctx.color = False
@@ -38,6 +40,10 @@ class Commands(click.Group):
         except Exception as error:
             if isinstance(error, PermissionError) and os.geteuid():
                 error = Refusal(f"cannot use {error.filename}", "run this as root")
+            if not isinstance(error, Refusal):
+                logs.logger(Host.real(), str(ctx.invoked_subcommand), echo=False).error(
+                    "failed", **faults.fields(error)
+                )
             click.echo(f"gpuhook: {explain(error)}", err=True)
             ctx.exit(1)
 
@@ -57,6 +63,4 @@ def main(context: click.Context) -> None:
       gpuhook inspect ./bundle      what would this container get, and why?
     """
     if "GPUHOOK_HOST_FOLDER" in os.environ and context.invoked_subcommand != "pod":
-        from ..nri import pod
-
         pod.become(sys.argv[1:])

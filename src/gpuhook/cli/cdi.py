@@ -1,13 +1,13 @@
-import json
 from pathlib import Path
 
 import click
 
-from ..admin import cdi
-from ..admin.prepare import prepare_host
+from ..host import Host
 from ..model.errors import Refusal
+from ..node import cdi
+from ..start.prepare import prepare_host
 from ..vendors import VENDORS
-from .common import real_host, say
+from .common import say
 
 
 @click.group("cdi")
@@ -28,7 +28,7 @@ def generate(vendor: str | None, output: Path | None) -> None:
       sudo gpuhook cdi generate
       podman run --device nvidia.com/gpu=0 IMAGE nvidia-smi
     """
-    host = real_host()
+    host = Host.real()
     prepare_host(host, load_modules=True)
     specs = cdi.specs(host, patient=True)
     specs = {name: spec for name, spec in specs.items() if vendor in (None, name)}
@@ -39,10 +39,10 @@ def generate(vendor: str | None, output: Path | None) -> None:
         raise Refusal("a spec holds one vendor's GPUs", f"add --vendor {' or '.join(specs)}")
     for name, spec in specs.items():
         if str(output) == "-":
-            click.echo(json.dumps(spec, indent=2))
+            click.echo(cdi.to_text(spec), nl=False)
             continue
         path = cdi.default_path(name)
         if output:
             path = output / path.name if to_folder else output
         cdi.write(spec, path)
-        say(f"{path}: {spec['kind']}, {len(spec['devices'])} device names")
+        say(f"{path}: {spec.kind}, {len(spec.devices)} device names")

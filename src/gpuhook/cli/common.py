@@ -7,16 +7,14 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
+lazy from _typeshed import DataclassInstance
 
 from ..host import Host
 from ..host.store import FOLDER, Store
 from ..model.errors import Refusal, printable
-
-if TYPE_CHECKING:
-    from _typeshed import DataclassInstance
+lazy from ..sim import SimulatedHost
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 simulate_option = click.option("--simulate", is_flag=True, help="Use a simulated host of 8 GPUs.")
@@ -43,21 +41,12 @@ def need_root(task: str) -> None:
         raise Refusal(f"only root can {task}", "run this with sudo")
 
 
-def real_host() -> Host:
-    """As a rootful engine's hook sees it, whoever is asking."""
-    host = Host(Store(FOLDER, writable=os.geteuid() == 0))
-    host.may_load_modules &= os.geteuid() == 0
-    return host
-
-
 @contextmanager
 def host_to_show(*, simulate: bool, rootless: bool = False) -> Iterator[Host]:
     """A host on which nothing is written, not even a cache."""
     if not simulate:
         yield Host(Store(FOLDER, writable=False), rootless=rootless)
         return
-    from ..sim import SimulatedHost
-
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder).resolve()
         SimulatedHost(root).with_nvidia(list(range(8)))

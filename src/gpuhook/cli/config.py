@@ -2,14 +2,20 @@ import json
 import os
 
 import click
+lazy import tomlkit
+lazy from pydantic import TypeAdapter
 
-from ..admin import reports
-from ..host import settings
+from ..diagnose import reports
+from ..host import Host, settings
 from ..host.settings import reader
-from ..host.settings.defaults import KEYS, Settings
+from ..host.settings.keys import Settings
+from ..host.settings.rules import DECLARED
 from ..model.errors import Refusal, printable
-from ..vendors.nvidia import toolkit
-from .common import json_option, print_json, real_host, say, table
+from ..toolkit import config as toolkit
+from .common import json_option, print_json, say, table
+lazy from ..host.settings import model
+lazy from ..host.settings.model import Model
+lazy from ..vendors import inventory
 
 SCHEMAS = ("settings", *reports.BY_COMMAND)
 
@@ -34,7 +40,7 @@ def command(context: click.Context, as_json: bool) -> None:
 @json_option
 def show(as_json: bool) -> None:
     """Show the settings in force, and where each came from."""
-    found = {key: (getattr(Settings, key), "default") for key in KEYS}
+    found = {key: (getattr(Settings, key), "default") for key in DECLARED}
     found |= reader.merge(settings.paths())
     if as_json:
         print_json(reports.Config({key: reports.Setting(*row) for key, row in found.items()}))
@@ -43,8 +49,6 @@ def show(as_json: bool) -> None:
 
 
 def _toml(key: str, value: object) -> str:
-    import tomlkit
-
     return tomlkit.dumps({key: value}).strip()
 
 
@@ -63,9 +67,7 @@ def check(files: tuple[str, ...]) -> None:
 @command.command(hidden=True)
 def warm() -> None:
     """Run by the package at boot and after an edit: learn what a first start would wait for."""
-    from ..vendors import inventory
-
-    inventory.warm_driver(host := real_host())
+    inventory.warm_driver(host := Host.real())
     if error := host.settings.error:
         raise Refusal("no GPU is granted while the settings are broken", error)
 
@@ -74,10 +76,6 @@ def warm() -> None:
 @click.argument("name", type=click.Choice(SCHEMAS), default=SCHEMAS[0])
 def schema(name: str) -> None:
     """Print the JSON schema of the settings, or of a command's --json."""
-    from pydantic import TypeAdapter
-
-    from ..host.settings.model import Model
-
     click.echo(json.dumps(TypeAdapter(reports.BY_COMMAND.get(name, Model)).json_schema(), indent=2))
 
 
@@ -88,8 +86,6 @@ def import_(file: str) -> None:
 
     A comment names each key that is dropped, or that would weaken isolation.
     """
-    from ..host.settings import model
-
     values, remarks = toolkit.translate(reader.parse(file))
     model.validate(file, values)
     for remark in remarks:

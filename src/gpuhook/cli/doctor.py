@@ -1,7 +1,8 @@
 import click
 
-from ..admin import checks, reports
-from .common import json_option, print_json, real_host, say
+from ..diagnose import checks, reports
+from ..host import Host
+from .common import json_option, print_json, say
 
 COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
 
@@ -13,7 +14,7 @@ def command(as_json: bool) -> None:
 
     The exit status is 1 if a check fails, and 0 if there are at most warnings.
     """
-    findings = list(checks.run(real_host()))
+    findings = list(checks.run(Host.real()))
     ok = all(finding.verdict != "fail" for finding in findings)
     if as_json:
         print_json(reports.Doctor(ok, findings))

@@ -2,8 +2,8 @@ import json
 
 import click
 
-from ..admin.engines import hooks_d
 from ..oci.entry import STAGES
+from ..setup import hooks_d
 
 
 @click.command("hook-config")

@@ -2,7 +2,7 @@ import os
 
 import click
 
-from ..admin import explain, reports
+from ..diagnose import explain, reports
 from ..model.errors import Refusal, printable
 from ..oci.bundle import load
 from .common import host_to_show, json_option, print_json, say, simulate_option
@@ -55,10 +55,10 @@ def show(report: reports.Inspect, *, with_mounts: bool) -> None:
         say(f"Start    {'  '.join(filter(None, who))}")
     elif not report.requests:
         say("Request  none")
-    for wish in report.requests:
-        say(f"Request  {wish.vendor} {','.join(wish.ids)} (source: {wish.source})")
-        verdict, colour = ("trusted", "green") if wish.trusted else ("ignored", "yellow")
-        say(f"         {verdict}: {wish.reason}", colour)
+    for request in report.requests:
+        say(f"Request  {request.vendor} {','.join(request.ids)} (source: {request.source})")
+        verdict, colour = ("trusted", "green") if request.trusted else ("ignored", "yellow")
+        say(f"         {verdict}: {request.reason}", colour)
     for name in report.gpus:
         say(f"GPU      {name}")
     for node in report.devices:

@@ -1,6 +1,6 @@
 import click
 
-from ..admin import explain
+from ..diagnose import explain
 from .common import host_to_show, json_option, print_json, say, simulate_option, table
 
 

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from ..nri import pod
+from ..kube import pod
 
 
 @click.command("pod", hidden=True)

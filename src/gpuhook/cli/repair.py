@@ -1,7 +1,8 @@
 import click
 
-from ..admin import logs, reconcile
-from .common import need_root, real_host, say
+from ..host import Host, logs
+from ..node import reconcile
+from .common import need_root, say
 
 
 @click.command("repair")
@@ -12,7 +13,7 @@ def command() -> None:
     reload of the driver gave to another device are withdrawn; that container needs a restart.
     """
     need_root("change containers' device rules")
-    host = real_host()
+    host = Host.real()
     outcomes = list(reconcile.repair_all(host, logs.logger(host, "repair", echo=False)))
     for outcome, message in outcomes or [("restored", "No grant is lost.")]:
         say(message, None if outcome == "restored" else "red")

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import click
 
-from ..admin import engines
-from ..admin.engines import setup
-from ..admin.engines import undo as undoing
-from ..admin.engines.documents import Root
-from ..admin.engines.facts import Options
+from .. import setup
+from ..setup import plan
+from ..setup import undo as undoing
+from ..setup.documents import Root
+from ..setup.facts import Options
 from .common import need_root, say
 
 WAY = click.Choice(["hook", "shim"])
@@ -17,7 +17,7 @@ COLOURS = {"+": "green", "-": "red"}
 
 
 @click.command("setup")
-@click.argument("engine", type=click.Choice(list(engines.PROGRAMS)))
+@click.argument("engine", type=click.Choice(list(setup.PROGRAMS)))
 @click.option("--dry-run", is_flag=True, help="Print the changes as a diff, and make none.")
 @click.option("--undo", is_flag=True, help="Take back what setup changed.")
 @click.option("--via", type=WAY, help="For containerd.  [default: shim with crun, else hook]")
@@ -56,9 +56,7 @@ def command(
     if undo:
         undoing.plan(engine, files)
     else:
-        setup.plan(
-            engine, files, Options(via, config, nvidia_runtime or keep_default, keep_default)
-        )
+        plan.plan(engine, files, Options(via, config, nvidia_runtime or keep_default, keep_default))
     if not files.texts:
         say("Nothing to undo." if undo else f"{engine} calls gpuhook already; nothing to change.")
         return
@@ -71,10 +69,10 @@ def command(
     else:
         if files.is_live:
             need_root("change an engine's settings")
-        setup.write(files)
+        plan.write(files)
         for path, text in shown.items():
             say(f"{'Removed' if text is None else 'Wrote'} {path}")
     for remark in dict.fromkeys(files.remarks):
         say(remark, "yellow")
     if not dry_run:
-        say(engines.AFTERWARDS[engine])
+        say(setup.AFTERWARDS[engine])

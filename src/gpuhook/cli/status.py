@@ -1,8 +1,8 @@
 import click
 
-from ..admin import repair, reports, sharing
-from ..vendors import inventory
-from .common import json_option, need_root, print_json, real_host, say, table
+from ..diagnose import reports, status
+from ..host import Host
+from .common import json_option, need_root, print_json, say, table
 
 SHARING = {
     "time-sliced": ("{} is time-sliced between {}", None),
@@ -19,32 +19,14 @@ def command(as_json: bool) -> None:
     No GPU is opened. The exit status is 1 if a grant is lost.
     """
     need_root("ask the kernel about containers' devices")
-    host = real_host()
-    repair.sweep(host)
-    containers = [_entry(standing) for standing in repair.survey(host)]
-    shared = sharing.holders(containers)
-    items = inventory.take(host, patient=False) if shared else []
-    report = reports.Status(
-        not any(entry.lost for entry in containers),
-        containers,
-        {gpu: [entry.container for entry in theirs] for gpu, theirs in shared.items()},
-        sharing.kinds(shared, {item.gpu.name: item.ids for item in items}),
-    )
+    report = status.report(Host.real())
     if as_json:
         print_json(report)
-    elif containers:
+    elif report.containers:
         _show(report)
     else:
         say("No running container has a GPU from gpuhook.")
     raise SystemExit(not report.ok)
-
-
-def _entry(standing: repair.Standing) -> reports.Container:
-    r, lost = standing.record, [*standing.lost, *standing.moved, *standing.gone]
-    who = (r["container"], r["pod"], r["name"], r["pid"])
-    grant = (r["source"], r["gpus"], list(r["nodes"]))
-    is_daemon = r.get("is_daemon", False)
-    return reports.Container(*who, *grant, lost, standing.outdated() or None, is_daemon)
 
 
 def _show(report: reports.Status) -> None:

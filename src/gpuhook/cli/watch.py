@@ -1,9 +1,9 @@
 import click
 
-from ..admin import logs, watch
-from ..base import files
+from ..host import Host, logs
 from ..model.errors import explain
-from .common import need_root, real_host
+from ..node import watch
+from .common import need_root
 
 SECONDS, FILE = click.FloatRange(0.1), click.Path(dir_okay=False)
 
@@ -30,21 +30,15 @@ def command(interval: float, metrics: str | None, cdi: bool, once: bool) -> None
       gpuhook watch --metrics /var/lib/node_exporter/textfile/gpuhook.prom
     """
     need_root("repair grants")
-    for figures in watch.rounds(real_host, interval, create_cdi=cdi):
-        if metrics and figures:
-            try:
-                files.replace(metrics, _exposition(figures).encode())
-            except OSError as error:  # repairs go on
-                logs.logger(real_host(), "watch", echo=True).error(
-                    "check failed", reason=explain(error)
-                )
-        if once:
-            return
-
-
-def _exposition(figures: dict[str, int]) -> str:
-    return "".join(
-        f"# HELP gpuhook_{name} {text}\n# TYPE gpuhook_{name} {kind}\n"
-        f"gpuhook_{name} {figures[name]}\n"
-        for name, (kind, text) in watch.METRICS.items()
-    )
+    if once:
+        rounds = iter([watch.one_round(Host.real(), 0, create_cdi=cdi)])
+    else:
+        rounds = watch.rounds(interval, create_cdi=cdi)
+    for figures in rounds:
+        try:
+            if metrics and figures:
+                watch.write_metrics(metrics, figures)
+        except OSError as error:  # repairs go on
+            logs.logger(Host.real(), "watch", echo=True).error(
+                "check failed", reason=explain(error)
+            )

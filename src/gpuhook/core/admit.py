@@ -10,16 +10,18 @@ from ..host import Host
 from ..model.decision import Decision
 from ..model.errors import Refusal
 from ..model.spec import Spec
-from . import policy, request
+from . import policy
+lazy from ..model.plan import Plan
+lazy from ..vendors import dispatch, identity
 
 OLDEST_KERNEL = (5, 14)
 
 
 def admit(spec: Spec, host: Host) -> Decision:
-    decision = policy.decide(spec, request.read(spec), host)
+    decision = policy.decide(spec, host)
     if (decision.granted or spec.pod_namespace) and not host.settings.is_checked:
         host.read_settings(checked=True)
-        decision = policy.decide(spec, request.read(spec), host)
+        decision = policy.decide(spec, host)
     if decision.granted:
         try:
             _plan(decision, spec, host)
@@ -37,23 +39,18 @@ def admit(spec: Spec, host: Host) -> Decision:
 
 
 def _plan(decision: Decision, spec: Spec, host: Host) -> None:
-    from ..model.plan import Plan
-    from ..vendors import dispatch
-
     check_kernel()
     if host.settings.error and not decision.is_optional:
         cause = "no GPU is granted while the settings are broken"
         raise Refusal(cause, host.settings.error, "settings")
     plan = Plan()
-    for wish in decision.granted:
-        dispatch.add(plan, wish, spec, decision, host)
+    for request in decision.granted:
+        dispatch.add(plan, request, spec, decision, host)
     in_use = {major for major, _ in plan.nodes.values()}
     plan.majors = {driver: major for driver, major in host.majors().items() if major in in_use}
     decision.plan = plan if plan.nodes or plan.modules else None
     # Last, so that the host's own stale nodes are renewed even if this start is refused.
     if plan.nodes and not decision.is_optional and spec.nodes:
-        from ..vendors import identity
-
         identity.check_engine_nodes(plan, spec, decision, host)
 
 

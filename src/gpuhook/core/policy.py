@@ -6,7 +6,8 @@ from ..model.errors import Note
 from ..model.rules import Allowed
 from ..model.spec import Request, Spec
 from ..vendors import MARKER_REMEDY, VENDORS
-from .request import is_essential
+from . import requests
+lazy from ..vendors import dispatch
 
 TRUSTED_BECAUSE = {
     "marker": "only a device plugin, or someone who may mount host paths, can add a marker",
@@ -20,20 +21,28 @@ def is_env_trusted(spec: Spec, host: Host) -> bool:
     return host.settings.trust_env == "always" or by_namespace or _is_privileged(spec, host)
 
 
-def decide(spec: Spec, asked: list[Request], host: Host) -> Decision:
+def may_be_needed(spec: Spec, host: Host) -> bool:
+    """Without a decision, and without asking the driver, which may be what hangs."""
+    asked = filter(requests.is_essential, requests.read(spec))
+    is_trusted = is_env_trusted(spec, host)
+    return bool(spec.promised) or any(is_trusted or request.source != "env" for request in asked)
+
+
+def may_be_needed_by_file(path: str, host: Host) -> bool:
+    return requests.may_be_in_file(path, trusts_any_env=host.settings.trust_env == "always")
+
+
+def decide(spec: Spec, host: Host) -> Decision:
     privileged = _is_privileged(spec, host)
     decision = Decision(trusts_env=is_env_trusted(spec, host), privileged=privileged)
-    for wish in asked:
-        if wish.source == "engine":
-            from ..vendors import dispatch
-
-            if not dispatch.owns_a_node(wish, host):
-                continue
-        decision.verdicts.append((wish, why := _judge(wish, decision, spec, host)))
+    for request in requests.read(spec):
+        if request.source == "engine" and not dispatch.owns_a_node(request, host):
+            continue
+        decision.verdicts.append((request, why := _judge(request, decision, spec, host)))
         if why.code == "trusted":
-            decision.granted.append(wish)
-    decision.granted = [wish for wish in decision.granted if not wish.is_void()]
-    decision.is_optional = not any(map(is_essential, decision.granted))
+            decision.granted.append(request)
+    decision.granted = [request for request in decision.granted if not request.is_void()]
+    decision.is_optional = not any(map(requests.is_essential, decision.granted))
     return decision
 
 
@@ -55,24 +64,24 @@ def _is_privileged_without_rules(spec: Spec) -> bool:
     return "user" not in spec.namespaces or any(m.source.startswith(prefixes) for m in spec.mounts)
 
 
-def _judge(wish: Request, decision: Decision, spec: Spec, host: Host) -> Note:
+def _judge(request: Request, decision: Decision, spec: Spec, host: Host) -> Note:
     for earlier in decision.granted:
-        if earlier.vendor == wish.vendor:
+        if earlier.vendor == request.vendor:
             return Note("outranked", f"{earlier} came first")
-    if wish.source == "env" and not decision.trusts_env:
+    if request.source == "env" and not decision.trusts_env:
         code, lack = "unprivileged", "is not privileged"
         if spec.is_sys_admin:
             code, lack = "only-sys-admin", "has CAP_SYS_ADMIN but is not privileged"
-        elif wish.is_blanket():
+        elif request.is_blanket():
             code = "images-blanket"
         remedy = f'{MARKER_REMEDY}, or set trust_env = "always" on a single-tenant host'
         broken = f" (settings not in force: {host.settings.error})" if host.settings.error else ""
         return Note(code, f"env can be forged and this container {lack}; {remedy}{broken}")
     # Images carry `all` to nodes that have no GPU.
-    is_images = wish.source == "env" and wish.is_blanket()
-    if is_images and not host.exists(VENDORS[wish.vendor].driver_sign):
-        from ..vendors import dispatch
-
-        if not (host.may_load_modules and dispatch.awaits_its_driver(wish.vendor, host)):
-            return Note("no-driver", f"this node has no {wish.vendor} driver loaded")
-    return Note("trusted", TRUSTED_BECAUSE[wish.source])
+    is_images = request.source == "env" and request.is_blanket()
+    is_absent = is_images and not host.exists(VENDORS[request.vendor].driver_path)
+    if is_absent and not (
+        host.may_load_modules and dispatch.awaits_its_driver(request.vendor, host)
+    ):
+        return Note("no-driver", f"this node has no {request.vendor} driver loaded")
+    return Note("trusted", TRUSTED_BECAUSE[request.source])

@@ -1,18 +1,13 @@
 """The machine that gpuhook runs on: its files, its kernel's device numbers, its settings."""
 
 import posix
+lazy from collections.abc import Callable
+lazy from typing import Any
 
 from ..base import deadline, files
 from ..model.errors import explain
 from . import settings
 from .store import FOLDER, Store
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any, TypeVar
-
-    T = TypeVar("T")
 
 LAST_SECONDS = 2  # what is left for the rest, once a deadline has passed
 
@@ -36,6 +31,13 @@ class Host:
         rootless = user is not None and not in_containers_user_namespace
         return cls(store, rootless=rootless, checked=False)
 
+    @classmethod
+    def real(cls) -> Host:
+        """As a rootful engine's hook sees it, whoever is asking."""
+        host = cls(Store(FOLDER, writable=posix.geteuid() == 0))
+        host.may_load_modules &= posix.geteuid() == 0
+        return host
+
     def read_settings(self, *, checked: bool) -> None:
         """It never stops a start: after any fault they count as broken."""
         try:
@@ -55,7 +57,7 @@ class Host:
     def exists(self, path: str) -> bool:
         return bool(files.stat(self.prefix + path))
 
-    def once(self, key: str, look: Callable[[], T]) -> T:
+    def once[T](self, key: str, look: Callable[[], T]) -> T:
         """What need not be looked up twice in one start, unless a module is loaded between."""
         key += f" {len(self.tried_modules)}"
         if key not in self._memo:

@@ -5,16 +5,15 @@ A log that cannot be written never stops a container.
 
 import posix
 import time
+lazy import fcntl
 
 from ..base import deadline, fastjson, files
-from ..model.errors import Refusal, explain
+from ..model.errors import explain
 from . import LAST_SECONDS, Host
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ..model.decision import Decision
-    from ..model.spec import Spec
-    from .records import Labels
+lazy from ..base import faults
+lazy from ..model.decision import Decision
+lazy from ..model.spec import Spec
+lazy from .records import Labels
 
 MAX_BYTES = 8 << 20  # and as much again in the previous file
 TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
@@ -56,14 +55,13 @@ class Journal(files.Owner):
         self.append(fastjson.dumps({**self.labels, **fields, **stamp}))
 
     def ignored(self, decision: Decision) -> None:
-        for wish, why in decision.ignored():
-            fields = {"source": wish.source, "request": str(wish), "reason": why.text}
-            self.write("ignored", "warning", **fields, code=why.code, blanket=wish.is_blanket())
+        for request, why in decision.ignored():
+            fields = {"source": request.source, "request": str(request), "reason": why.text}
+            self.write("ignored", "warning", **fields, code=why.code, blanket=request.is_blanket())
 
     def fault(self, error: BaseException, decision: Decision | None, *, refused: bool) -> None:
-        code = error.code if isinstance(error, Refusal) else type(error).__name__
         event, level = ("refused", "error") if refused else ("skipped", "warning")
-        self.write(event, level, reason=explain(error), code=code, requests=requests_of(decision))
+        self.write(event, level, **faults.fields(error), requests=requests_of(decision))
 
     def failed(
         self, error: BaseException, decision: Decision | None = None, *, refused: bool
@@ -92,8 +90,6 @@ class Journal(files.Owner):
             pass
 
     def _rotate(self, fd: int) -> None:
-        import fcntl
-
         # Else a second writer would move the fresh file over the one just put aside.
         fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
         if posix.fstat(fd).st_ino == posix.stat(self._path).st_ino:

@@ -2,6 +2,7 @@
 
 import os
 import time
+lazy from typing import NotRequired, TypedDict
 
 from ..base import files
 from ..base.linux import started
@@ -9,7 +10,6 @@ from .store import Store
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import NotRequired, TypedDict
 
     class StoredCgroup(TypedDict):
         path: str

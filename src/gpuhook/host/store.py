@@ -1,17 +1,14 @@
 """/run/gpuhook: caches and records. Any of it may be deleted, torn or unwritable at any time."""
 
 import posix
+lazy import fcntl
+lazy import os
+lazy import time
+lazy from collections.abc import Callable
+lazy from typing import Any
 
 from .. import __version__
 from ..base import fastjson, files
-from ..base.fastjson import Json
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import TypeVar
-
-    T = TypeVar("T")
 
 FOLDER = "/run/gpuhook"
 LOCK_WAIT_SECONDS = 8
@@ -23,7 +20,7 @@ class Store:
         self.folder = folder
         self.writable = writable
 
-    def get(self, name: str) -> Json:
+    def get(self, name: str) -> Any:
         """The stored value, if no one else could have written it."""
         try:
             if not _only_ours(posix.lstat(self.folder)):
@@ -45,7 +42,7 @@ class Store:
             return False
         return True
 
-    def recall(self, name: str, key: object) -> Json:
+    def recall(self, name: str, key: object) -> Any:
         """What this release remembered under that very key, or None."""
         entry = self.get(name)
         fresh = isinstance(entry, dict) and entry.get("key") == [__version__, key]
@@ -54,7 +51,7 @@ class Store:
     def remember(self, name: str, key: object, value: object) -> None:
         self.put(name, {"key": [__version__, key], "value": value})
 
-    def cached(
+    def cached[T](
         self,
         name: str,
         key: object,
@@ -81,17 +78,13 @@ class Store:
         return value
 
     def hold(self, name: str) -> files.Owner:
-        """A sign that lasts until it is closed, or its process ends."""
-        import fcntl
-
-        sign = files.Owner()
+        """Until it is closed, or its process ends."""
+        holder = files.Owner()
         if (lock := self._open_lock(name)) is not None:
-            fcntl.flock(sign.own(lock), fcntl.LOCK_SH)
-        return sign
+            fcntl.flock(holder.own(lock), fcntl.LOCK_SH)
+        return holder
 
     def is_held(self, name: str) -> bool:
-        import fcntl
-
         with files.Owner() as opened:
             try:
                 if (lock := self._open_lock(name)) is not None:
@@ -113,8 +106,6 @@ class Store:
         """Whether the folder is there, and ours alone to write to."""
         try:
             if self.writable and not files.stat(self.folder, follow_links=False):
-                import os
-
                 os.makedirs(self.folder, 0o700, exist_ok=True)
             return self.writable and _only_ours(posix.lstat(self.folder))
         except OSError:
@@ -122,9 +113,6 @@ class Store:
 
     def _lock(self, name: str) -> int | None:
         """After a boot many containers start at once: one computes, the others wait for it."""
-        import fcntl
-        import time
-
         if (lock := self._open_lock(name)) is None:
             return None
         deadline = time.monotonic() + LOCK_WAIT_SECONDS

@@ -1,14 +1,14 @@
 """What `admit` answers, and what comes of it: edits for an engine."""
 
+lazy from typing import TypedDict
+
 from .errors import Note, Refusal
 from .spec import Mount, Request
+lazy from .plan import Plan
+lazy from .rules import Numbers, Pair
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import TypedDict
-
-    from .plan import Plan
-    from .rules import Numbers, Pair
 
     class HookEntry(TypedDict):
         path: str
@@ -38,17 +38,17 @@ class Decision:
         """As the log keeps it, for when the bundle is gone."""
         return [
             {
-                "vendor": wish.vendor,
-                "source": wish.source,
-                "ids": wish.ids or ["{}:{}".format(*pair) for pair in wish.numbers],
+                "vendor": request.vendor,
+                "source": request.source,
+                "ids": request.ids or ["{}:{}".format(*pair) for pair in request.numbers],
                 "trusted": why.code == "trusted",
                 "reason": why.text,
             }
-            for wish, why in self.verdicts
+            for request, why in self.verdicts
         ]
 
     def ignored(self) -> list[tuple[Request, Note]]:
-        return [(wish, why) for wish, why in self.verdicts if why.code != "trusted"]
+        return [(request, why) for request, why in self.verdicts if why.code != "trusted"]
 
 
 class Edits:

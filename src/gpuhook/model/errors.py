@@ -2,6 +2,8 @@
 
 
 class Refusal(Exception):
+    traceback = ""  # of an unforeseen error that it stands for
+
     def __init__(self, cause: str, remedy: str, code: str = "other") -> None:
         super().__init__(printable(f"{cause[:2000]}; {remedy[:10000]}"))
         self.cause = cause

@@ -1,12 +1,13 @@
 """What a container is to receive, as plain data. Vendors fill it in; the applier carries it out."""
 
+lazy from os import stat_result
+lazy from typing import Protocol
+
 from .errors import Note
 from .rules import Numbers, Pair
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from os import stat_result
-    from typing import Protocol
 
     class ImageReader(Protocol):
         """What planning may ask of a container's image."""

@@ -1,5 +1,7 @@
 """What any engine tells of a container, and what it asks for."""
 
+lazy import os
+
 from .errors import Refusal, quoted
 from .rules import Allowed, Numbers, Pair, Rule
 
@@ -53,15 +55,13 @@ class Spec:
         return [(path, numbers) for path, numbers in self.nodes if numbers in allowed]
 
     def rootfs(self) -> str:
-        import os
-
         if not self.root:
             raise Refusal(f"{self.folder}/config.json has no root.path", "correct the file")
         return os.path.abspath(os.path.join(self.folder, self.root))
 
 
 class Request:
-    """One source's wish: `ids` from markers and env, device `numbers` from the engine."""
+    """One source's request: `ids` from markers and env, device `numbers` from the engine."""
 
     __slots__ = ("ids", "numbers", "source", "title", "vendor")
 
@@ -97,8 +97,6 @@ def markers(spec: Spec, folder: str) -> list[tuple[str, Mount]]:
 
 def clean(path: str) -> str:
     """A mount's path as the runtime will read it."""
-    import os
-
     return os.path.normpath("/" + path.lstrip("/"))
 
 

@@ -1,7 +1,7 @@
 """What a container that asks gets from the plugin."""
 
 from ..base import files
-from ..core import edits, policy, request
+from ..core import edits, policy
 from ..core.admit import admit
 from ..host import Host
 from ..host.journal import Journal
@@ -32,7 +32,7 @@ def edits_for(spec: Spec, container: str, host: Host, *, has_hook: bool) -> Edit
             if not has_hook:
                 journal.ignored(decision)
             # Only our entry tells the hook whose pod it is, which an event needs.
-            is_news = has_hook and not all(wish.is_blanket() for wish, _ in decision.verdicts)
+            is_news = has_hook and not all(request.is_blanket() for request, _ in decision.verdicts)
             return hook_alone(spec) if is_news else None
     return _with_nodes(edits.of(decision, spec, host), spec, is_whole=not decision.plan.modules)
 
@@ -45,7 +45,7 @@ def _may_be_privileged(spec: Spec, host: Host) -> bool:
 
 def _on_privilege(spec: Spec, host: Host) -> Edits:
     """Only the nodes that it gets with privilege and without. Any refusal is the hook's to make."""
-    if Allowed(spec.rules).everything or not policy.decide(spec, request.read(spec), host).granted:
+    if Allowed(spec.rules).everything or not policy.decide(spec, host).granted:
         return hook_alone(spec)
     decision = admit(spec, host)
     is_whole = bool(decision.plan and not decision.plan.modules)

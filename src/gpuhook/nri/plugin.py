@@ -6,16 +6,16 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from os import fsdecode
 
-from ..admin.logs import Log
-from ..base import programs
-from ..core import request
+from ..base import faults, programs
+from ..core import requests
 from ..host import Host
+from ..host.logs import Log
 from ..host.store import FOLDER, PLUGIN, Store
 from ..model.decision import Edits
-from ..model.errors import Refusal, explain
+from ..model.errors import Refusal
 from ..model.spec import Spec
 from ..oci.bundle import PLUGINS_VARIABLE
-from . import LAST_USE, creation, metrics, translate, unserved, wire
+from . import LAST_USE, creation, translate, unserved, wire
 from .schema import Message, messages
 
 SOCKET = "/var/run/nri/nri.sock"
@@ -32,10 +32,10 @@ NRI_IS_OFF = (
 
 
 class Plugin:
-    def __init__(self, host: Callable[[], Host], log: Log) -> None:
-        self._host, self._log = host, log
+    def __init__(self, log: Log, timed: Callable[[float], None]) -> None:
+        """`timed` is told how many seconds each answer took."""
+        self._log, self._timed = log, timed
         self.fault = "not connected yet"  # empty while the engine asks us
-        metrics.CONNECTED.set_function(lambda: not self.fault)
         # Threads, since the driver can hang them. Whoever finds the first busy does not wait.
         self._planner, self._janitor = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
         self._planning: Future[Edits | None] | None = None
@@ -71,7 +71,7 @@ class Plugin:
                 if connection == wire.THEIR_CALLS:
                     began = time.perf_counter()
                     engine.sendall(wire.pack(connection, stream, self.reply_to(message)))
-                    metrics.ANSWERS.observe(time.perf_counter() - began)
+                    self._timed(time.perf_counter() - began)
                 elif message.status.code:
                     raise wire.Broken(f"the engine refuses us: {message.status.message}")
 
@@ -79,9 +79,9 @@ class Plugin:
         answer = None
         try:
             if call.method == "CreateContainer":
-                wish = wire.parse(messages.Creation, call.payload)
-                if translate.may_ask(wish.container, call.payload):
-                    answer = self._create(wish)
+                asked = wire.parse(messages.Creation, call.payload)
+                if translate.may_ask(asked.container, call.payload):
+                    answer = self._create(asked)
             elif call.method == "StateChange":
                 change = wire.parse(messages.Change, call.payload)
                 if translate.may_ask(change.container, call.payload):
@@ -99,7 +99,7 @@ class Plugin:
 
     def _create(self, message: Message) -> Message:
         spec = translate.to_spec(message.pod, message.container)
-        if not request.read(spec):
+        if not requests.read(spec):
             return None
         programs.leave_if_uninstalled()  # the engine then goes on without us
         hooks = translate.our_hooks(message.container)
@@ -114,15 +114,16 @@ class Plugin:
         if self._planning and not self._planning.done():
             return creation.hook_alone(spec)
         self._planning = self._planner.submit(
-            lambda: creation.edits_for(spec, container, self._host(), has_hook=has_hook)
+            lambda: creation.edits_for(spec, container, Host.real(), has_hook=has_hook)
         )
         try:
             return self._planning.result(PATIENCE_SECONDS)
         except Refusal:
             raise
         except Exception as error:
-            reason = "the driver is slow" if isinstance(error, TimeoutError) else explain(error)
-            self._log.warning("left to the hook", container=container, pod=spec.pod, reason=reason)
+            is_slow = isinstance(error, TimeoutError)
+            why = {"reason": "the driver is slow"} if is_slow else faults.fields(error)
+            self._log.warning("left to the hook", container=container, pod=spec.pod, **why)
             return creation.hook_alone(spec)
 
     def _synchronize(self, state: Message) -> Message:
@@ -146,7 +147,7 @@ class Plugin:
         name = fsdecode(container.id)
         try:
             spec = translate.to_spec(pod, container)
-            if request.read(spec) and not translate.our_hooks(container):
-                unserved.end_if_allocated(spec, name, container.pid, self._host(), self._log)
+            if requests.read(spec) and not translate.our_hooks(container):
+                unserved.end_if_allocated(spec, name, container.pid, Host.real(), self._log)
         except Exception as error:
-            self._log.error("check failed", container=name, reason=explain(error))
+            self._log.error("check failed", container=name, **faults.fields(error))

@@ -2,18 +2,18 @@
 
 from os import fsdecode, fsencode
 
+from ..core import requests
 from ..model.decision import Edits
 from ..model.rules import Rule
 from ..model.spec import Mount, Spec
 from ..oci import bundle
 from ..oci.entry import is_our_hook
-from ..vendors import REQUEST_WORDS
 from .schema import Message, messages
 
 
 def may_ask(container: Message, payload: bytes) -> bool:
     """Spares most containers their translation. `payload` is the message that holds `container`."""
-    return bool(container.linux.nodes) or any(word in payload for word in REQUEST_WORDS)
+    return bool(container.linux.nodes) or requests.may_be_in(payload)
 
 
 def to_spec(pod: Message, container: Message) -> Spec:

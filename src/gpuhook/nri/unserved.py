@@ -3,12 +3,11 @@
 import os
 import signal
 
-from ..admin.logs import Log
 from ..apply.image import FOLDER, Image
 from ..base import files, linux
-from ..base.linux import privileges
-from ..core import policy, request
+from ..core import policy, requests
 from ..host import Host, records
+from ..host.logs import Log
 from ..model.rules import Allowed
 from ..model.spec import Request, Spec
 from ..vendors import served
@@ -19,10 +18,10 @@ REMEDY = "its pod's restartPolicy decides whether it starts again"
 
 def end_if_allocated(spec: Spec, container: str, pid: int, host: Host, log: Log) -> None:
     """For a running container that names no hook of ours. The kubelet then restarts it."""
-    spec.is_sys_admin = privileges.is_sys_admin(pid)
-    granted = policy.decide(spec, request.read(spec), host).granted
-    wishes = [wish for wish in granted if _is_allocation(wish, spec)]
-    if not wishes or records.of(pid, host.store):  # the shim, or hooks.d, has served it
+    spec.is_sys_admin = linux.is_sys_admin(pid)
+    granted = policy.decide(spec, host).granted
+    asked = [request for request in granted if _is_allocation(request, spec)]
+    if not asked or records.of(pid, host.store):  # the shim, or hooks.d, has served it
         return
     try:
         with files.Owner() as opened:
@@ -35,7 +34,7 @@ def end_if_allocated(spec: Spec, container: str, pid: int, host: Host, log: Log)
             )
             image = Image(root, fds, opened)
             image.own_mounts["/dev"] = opened.own(image.open("/dev", cross_mounts=True))
-            if not all(served.has_gpus(wish.vendor, image, host) for wish in wishes):
+            if not all(served.has_gpus(request.vendor, image, host) for request in asked):
                 linux.pidfd_send_signal(process, signal.SIGKILL)
                 about = log.bind(container=container, pod=spec.pod, name=spec.name)
                 about = about.bind(pod_uid=spec.pod_uid)
@@ -44,8 +43,8 @@ def end_if_allocated(spec: Spec, container: str, pid: int, host: Host, log: Log)
         pass
 
 
-def _is_allocation(wish: Request, spec: Spec) -> bool:
+def _is_allocation(request: Request, spec: Spec) -> bool:
     """An image's own `all` is none. Nor are the nodes of a container that has all the host's."""
-    if wish.source == "engine":
-        return request.is_essential(wish) and not Allowed(spec.rules).everything
-    return wish.source == "marker" or not wish.is_blanket()
+    if request.source == "engine":
+        return requests.is_essential(request) and not Allowed(spec.rules).everything
+    return request.source == "marker" or not request.is_blanket()

@@ -14,7 +14,7 @@ class Call:
         self.container = ""
         self.wants_help = False
         self.options: dict[str, str] = {}
-        self.places: dict[str, int] = {}  # the word that ends with each option's value
+        self.positions: dict[str, int] = {}  # the word that ends with each option's value
 
     def config_path(self) -> str:
         # crun resolves any other name before it enters the bundle.
@@ -67,5 +67,5 @@ def _option(call: Call, position: int) -> int:
         position += 1
         value = call.words[position]
     if name in known:
-        call.options[name], call.places[name] = value, position
+        call.options[name], call.positions[name] = value, position
     return position

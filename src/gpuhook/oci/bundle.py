@@ -1,9 +1,9 @@
 """What a runtime hands a hook: the container's state, and its bundle's config.json."""
 
 import posix
+lazy from typing import Any
 
 from ..base import fastjson
-from ..base.fastjson import Json
 from ..model.errors import Refusal, quoted
 from ..model.rules import Numbers, Rule
 from ..model.spec import Mount, Spec
@@ -16,17 +16,20 @@ SHRINK = "shrink the container's spec"
 STATE_REMEDY = "a container runtime must call this hook, with the OCI state on standard input"
 
 
+type Config = dict[str, Any]  # config.json or a part of it; `to_spec` checks its shape
+
+
 class State:
-    def __init__(self, fields: Json) -> None:
+    def __init__(self, fields: dict[str, object]) -> None:
         self.id = None if fields.get("id") is None else str(fields["id"])
-        self.pid: int | None = fields["pid"] if type(fields.get("pid")) is int else None
+        self.pid = pid if type(pid := fields.get("pid")) is int else None
         self.has_stopped = fields.get("status") == "stopped"
         folder, root = fields.get("bundle"), fields.get("root")
         self.is_cruns = isinstance(root, str)  # no other's state has a "root"
         # crun loses its working folder when it makes devices for a user namespace, and reports
         # "/". Its container's process is still in the bundle. runc's is in the image by now, so
         # this must never apply to it.
-        if folder == "/" and self.is_cruns:
+        if folder == "/" and isinstance(root, str):
             try:
                 found = posix.readlink(f"/proc/{self.pid}/cwd")
                 folder = folder if f"{found}/".startswith(root.rstrip("/") + "/") else found
@@ -55,14 +58,15 @@ def read_state() -> State:
     return State(fields)
 
 
-def read_config(path: str) -> Json:
+def read_config(path: str) -> Config:
     try:
         # O_NONBLOCK: a FIFO in place of the file must not hang the start.
         with open(posix.open(path, posix.O_RDONLY | posix.O_NONBLOCK), "rb") as file:
             size = posix.fstat(file.fileno()).st_size
             if size > MAX_BYTES:
                 raise Refusal(f"{path} is larger than {MAX_BYTES >> 20} MiB", SHRINK)
-            return fastjson.loads(file.read(size or MAX_BYTES) or b"")
+            config: Config = fastjson.loads(file.read(size or MAX_BYTES) or b"")
+            return config
     except OSError as error:
         raise Refusal(f"cannot read {path}: {error.strerror}", "check the bundle's path") from error
     except RecursionError:
@@ -75,8 +79,8 @@ def load(path: str) -> Spec:
     return to_spec(read_config(path), path)
 
 
-def to_spec(config: Json, path: str) -> Spec:
-    def get(table: Json, where: str, key: str, kind: type) -> Json:
+def to_spec(config: Config, path: str) -> Spec:
+    def get(table: Config, where: str, key: str, kind: type) -> Any:
         """An empty `kind` where the value is null or absent; None for a number."""
         value = table.get(key)
         if value is None:
@@ -86,13 +90,13 @@ def to_spec(config: Json, path: str) -> Spec:
             raise Refusal(f"{path}: {cause}", "correct the file")
         return value
 
-    def items(table: Json, where: str, key: str, kind: type) -> list[tuple[str, Json]]:
+    def items(table: Config, where: str, key: str, kind: type) -> list[tuple[str, Any]]:
         found = [row for row in enumerate(get(table, where, key, list)) if row[1] is not None]
         for _, item in found:
             if type(item) is not kind:
                 cause = f"{where}{key} must be a list of {kind.__name__}, but has {quoted(item)}"
                 raise Refusal(f"{path}: {cause}", "correct the file")
-        return [(f"{where}{key}.{place}.", item) for place, item in found]
+        return [(f"{where}{key}.{index}.", item) for index, item in found]
 
     if not isinstance(config, dict):
         raise Refusal(f"{path}: the top level must be a dict", "correct the file")
@@ -135,7 +139,7 @@ def to_spec(config: Json, path: str) -> Spec:
     return spec
 
 
-def hooks_at(config: Json, stage: str) -> list[list[str]]:
+def hooks_at(config: Config, stage: str) -> list[list[str]]:
     """The path and the arguments of each. The runtime that calls us has checked their shape."""
     entries = (config.get("hooks") or {}).get(stage) or []
     return [[entry["path"], *(entry.get("args") or [])[1:]] for entry in entries]

@@ -1,25 +1,24 @@
 """Write edits into a config.json, or into an update's resources, and change nothing else."""
 
-from ..base.fastjson import Json
 from ..model.decision import Edits
 from ..model.rules import Numbers
-from .bundle import OUR_RULE
+from .bundle import OUR_RULE, Config
 from .entry import STAGES, is_our_hook
 
 ID_MAPS = ("idmap", "ridmap")
 
 
-def rules_for(numbers: Numbers) -> list[Json]:
+def rules_for(numbers: Numbers) -> list[dict[str, object]]:
     pairs = ({"major": major, "minor": minor} for major, minor in numbers)
     return [{"allow": True, "type": "c", **pair, "access": "rwm"} for pair in pairs]
 
 
-def calls_us(config: Json) -> bool:
+def calls_us(config: Config) -> bool:
     hooks = config.get("hooks") or {}
     return any(is_our_hook(hook) for stage in STAGES for hook in hooks.get(stage) or [])
 
 
-def edit_config(config: Json, edits: Edits) -> bool:
+def edit_config(config: Config, edits: Edits) -> bool:
     """Returns whether anything changed. The nodes are left to the hook, which labels them."""
     changed = False
     plain = {(mount.source, mount.destination) for mount in edits.mounts}
@@ -43,6 +42,7 @@ def edit_config(config: Json, edits: Edits) -> bool:
     return changed or new != old
 
 
-def _table(parent: Json, key: str) -> Json:
+def _table(parent: Config, key: str) -> Config:
     parent[key] = parent.get(key) or {}
-    return parent[key]
+    table: Config = parent[key]
+    return table

@@ -4,18 +4,19 @@ import sys
 
 from ..base import files
 from ..base.programs import ENV, program, python_command
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ..model.decision import HookEntry
+lazy from ..model.decision import HookEntry
 
 STAGES = ("createRuntime", "prestart", "createContainer")
 SECONDS = 30  # five more than our own deadline
 
 
+def is_packaged() -> bool:
+    """The packages' launchers isolate the interpreter themselves; those of a wheel cannot."""
+    return "gpuhook_packed" in sys.modules
+
+
 def hook_entry(stage: str = STAGES[0]) -> HookEntry:
-    # The packaged launchers isolate the interpreter themselves; those of a wheel cannot.
-    if not (sys.flags.isolated and sys.flags.no_site and sys.argv[0] != "-c"):
+    if not is_packaged():
         command = python_command("gpuhook.hook")
     elif files.text(launcher := program("gpuhook-hook")).startswith("#!/bin/sh"):
         command = [f"{launcher.rsplit('/', 2)[0]}/python/bin/python3", "-IS", launcher]  # no shell

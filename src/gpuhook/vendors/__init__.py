@@ -5,15 +5,18 @@ from ..model.spec import is_number
 NVIDIA_MAJOR = 195
 NVIDIA_FIRST_CONTROL_MINOR = 248
 DRM_MAJOR = 226
+# Every request by marker or by env has one of these in its text, however its paths are spelled.
+MARKERS_WORD = "-container-devices"
+VARIABLE_WORDS = (b"_VISIBLE_DEVICES=", b"CUDA_VERSION=")
 
 
 class Vendor:
-    def __init__(self, name: str, driver_sign: str, *, is_drm: bool) -> None:
+    def __init__(self, name: str, driver_path: str, *, is_drm: bool) -> None:
         self.name = name
-        self.markers = f"/var/run/{name}-container-devices"
+        self.markers = f"/var/run/{name}{MARKERS_WORD}"
         self.variable = f"{name.upper()}_VISIBLE_DEVICES"
         self.cdi_kind = f"{name}.com/gpu"
-        self.driver_sign = driver_sign  # present only while its kernel driver is
+        self.driver_path = driver_path  # present only while its kernel driver is
         self.is_drm = is_drm  # its GPUs need nodes, and no files of the host's
         self.major = DRM_MAJOR if is_drm else NVIDIA_MAJOR
         self.node_prefix = "/dev/dri/" if is_drm else "/dev/nvidia"
@@ -36,9 +39,6 @@ NVIDIA = Vendor("nvidia", "/proc/driver/nvidia/version", is_drm=False)
 AMD = Vendor("amd", "/sys/class/kfd", is_drm=True)
 INTEL = Vendor("intel", "/sys/class/drm", is_drm=True)
 VENDORS = {vendor.name: vendor for vendor in (NVIDIA, AMD, INTEL)}
-ENV_SIGNS = (b"_VISIBLE_DEVICES=", b'"CUDA_VERSION=')  # in the text of a config.json
-# Every request by marker or by env has one of these in its text, however that is spelled.
-REQUEST_WORDS = (b"-container-devices", b"_VISIBLE_DEVICES=", b"CUDA_VERSION=")
 MARKER_REMEDY = (
     "ask with a marker mount (NVIDIA device plugin: DEVICE_LIST_STRATEGY=volume-mounts or "
     "PASS_DEVICE_SPECS=true)"
@@ -52,6 +52,12 @@ DOCKERS_HOOK = "nvidia-container-runtime-hook"  # what `docker run --gpus` calls
 def is_legacy_cuda_image(env: dict[str, str]) -> bool:
     """Images from before NVIDIA_REQUIRE_CUDA ask for everything by saying nothing."""
     return bool(env.get("CUDA_VERSION")) and not env.get("NVIDIA_REQUIRE_CUDA")
+
+
+def is_lasting(name: str) -> bool:
+    """Whether an id is a UUID or a PCI address, which stay with a device as indexes do not."""
+    name = name.rpartition("=")[2].lower()
+    return name.startswith(("gpu-", "mig-", "0x")) or ("." in name and ":" in name)
 
 
 def drm_minor(name: str) -> int | None:

@@ -4,28 +4,21 @@ from ..host import Host
 from ..model.decision import Decision
 from ..model.spec import Request, Spec, clean
 from . import VENDORS
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ..model.plan import ImageReader, Plan
+lazy from ..model.plan import ImageReader, Plan
+lazy from . import drm
+lazy from .nvidia import compat, host_setup, planning
 
 
 def add(plan: Plan, request: Request, spec: Spec, decision: Decision, host: Host) -> None:
     if VENDORS[request.vendor].is_drm:
-        from . import drm
-
         drm.add(plan, request, host)
     else:
-        from .nvidia import planning
-
         planning.add(plan, request, spec, decision, host)
 
 
 def owns_a_node(request: Request, host: Host) -> bool:
     if not VENDORS[request.vendor].is_drm:
         return True
-    from . import drm
-
     return bool(drm.granted(request, drm.discover(request.vendor, host)))
 
 
@@ -33,8 +26,6 @@ def awaits_its_driver(vendor: str, host: Host) -> bool:
     """Whether a GPU is there that loading the vendor's module would bring up."""
     if VENDORS[vendor].is_drm or vendor in host.tried_modules:  # udev loads DRM drivers
         return False
-    from .nvidia import host_setup
-
     return host_setup.has_unbound_gpu(host)
 
 
@@ -45,7 +36,5 @@ def fit_to_image(plan: Plan, image: ImageReader, spec: Spec, host: Host) -> None
     places = (mount.destination for mount in spec.mounts)
     mounted = [clean(p) for p in places if f"lib/{p.rpartition('/')[2]}" in plan.libraries]
     if mounted or image.names("/usr/local/cuda/compat"):
-        from .nvidia import compat
-
         compat.choose(plan, image, spec.env, host.settings.cuda_compat)
         compat.follow_mounts(plan, image, mounted)

@@ -6,7 +6,7 @@ from ..host import Host
 from ..model.finding import Finding, Findings
 from ..model.plan import Plan
 from ..model.rules import Pair
-from . import NVIDIA, VENDORS, drm, inventory
+from . import NVIDIA, VENDORS, drm, inventory, is_lasting
 from .nvidia import driver, host_setup, procfs
 
 DYNAMIC_MAJORS = ("nvidia-uvm", "nvidia-caps-imex-channels", "nvidia-caps", "gdrdrv", "kfd")
@@ -24,7 +24,7 @@ def stale_node(name: str, nodes: dict[str, Pair], items: list[inventory.Item], h
         owner = next((d for d in DYNAMIC_MAJORS if path.startswith(f"/dev/{d}")), None)
         if owner and host.major(owner) not in (major, None):
             return path
-    for item in (item for item in items if name in item.ids and len(name) > 11):  # no index
+    for item in (item for item in items if name in item.ids and is_lasting(name)):
         if nodes and not set(item.numbers) <= set(nodes.values()):
             return next((p for p, pair in nodes.items() if NVIDIA.may_own(*pair)), min(nodes))
     return ""
@@ -36,7 +36,7 @@ def drivers(host: Host) -> Findings:
         yield Finding("drivers", "ok", f"{len(others)} AMD or Intel GPUs")
     pci = host_setup.PCI
     has_card = any(host.text(f"{pci}/{n}/vendor").strip() == "0x10de" for n in host.names(pci))
-    if others and not has_card and not host.exists(NVIDIA.driver_sign):
+    if others and not has_card and not host.exists(NVIDIA.driver_path):
         return
     if host.settings.load_modules and _loads_on_demand(host):
         message = "the NVIDIA driver is not loaded yet; the first GPU container will load it"
@@ -56,13 +56,13 @@ def drivers(host: Host) -> Findings:
 
 
 def _loads_on_demand(host: Host) -> bool:
-    if host.exists(NVIDIA.driver_sign) or not host_setup.has_unbound_gpu(host):
+    if host.exists(NVIDIA.driver_path) or not host_setup.has_unbound_gpu(host):
         return False
     return bool(which("modprobe")) and child.run(["modprobe", "--dry-run", "nvidia"], 5).ok
 
 
 def modules(host: Host, recent_codes: set[str]) -> Findings:
-    if not host.exists(NVIDIA.driver_sign):
+    if not host.exists(NVIDIA.driver_path):
         return
     loads = host.settings.load_modules
     if host.major("nvidia-uvm") is None:

@@ -4,9 +4,9 @@ from ..host import Host, records
 from ..model.decision import Decision
 from ..model.errors import Refusal
 from ..model.plan import Plan
-from ..model.rules import Pair
+from ..model.rules import Numbers, Pair
 from ..model.spec import Spec
-from . import DRM_MAJOR, NVIDIA, NVIDIA_MAJOR, VENDORS, drm
+from . import DRM_MAJOR, NVIDIA, NVIDIA_MAJOR, VENDORS, drm, is_lasting
 from .nvidia import mig, procfs, selection
 
 
@@ -25,7 +25,7 @@ def outdated(record: records.Record, host: Host) -> tuple[dict[str, str], dict[s
                 gone |= dict.fromkeys(paths, f"{driver} is not loaded")
             else:
                 moved |= dict.fromkeys(paths, f"{driver} was reloaded and has a new number")
-    if not host.exists(NVIDIA.driver_sign):
+    if not host.exists(NVIDIA.driver_path):
         ours = (path for path in nodes if path.startswith("/dev/nvidia") and path not in moved)
         gone |= dict.fromkeys(ours, "the NVIDIA driver is not loaded")
     # Records of release 0.1 have only the names, which serve as well where they are UUIDs.
@@ -45,6 +45,12 @@ def outdated(record: records.Record, host: Host) -> tuple[dict[str, str], dict[s
             elif pair[0] == DRM_MAJOR or NVIDIA.may_own(*pair):
                 gone[path] = f"{path} is no longer its GPU"
     return gone, moved
+
+
+def lasting_numbers(record: records.Record, host: Host) -> Numbers:
+    """Those that have not moved. Those that are only gone stay: the driver may come back."""
+    moved = outdated(record, host)[1]
+    return sorted({(a, b) for path, (a, b) in record["nodes"].items() if path not in moved})
 
 
 def _id_of(name: str) -> list[str]:
@@ -101,8 +107,10 @@ def check_engine_nodes(plan: Plan, spec: Spec, decision: Decision, host: Host) -
         if expected and is_dynamic and minor == expected[1] and major != expected[0]:
             cause = f"the engine grants {path} as {major}:{minor}, a stale number"
             raise Refusal(cause, remedy, "stale-numbers")
-    ids = [name for wish in decision.granted if wish.source == "marker" for name in wish.ids]
-    by_lasting_ids = ids and all(len(name) > 11 for name in ids)  # no index, and no `all`
+    ids = [
+        name for request in decision.granted if request.source == "marker" for name in request.ids
+    ]
+    by_lasting_ids = ids and all(map(is_lasting, ids))
     theirs, ours = {pair for _, pair in granted}, set(plan.nodes.values())
     if not by_lasting_ids or not theirs - ours or not ours - theirs:
         return

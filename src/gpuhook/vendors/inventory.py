@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ..host import Host
 from ..model.errors import Refusal
 from ..model.plan import Gpu
-from . import DRM_MAJOR, NVIDIA, VENDORS, drm
+from . import DRM_MAJOR, NVIDIA, VENDORS, drm, is_lasting
 from .nvidia import driver, features, mig, nvml, procfs, selection
 
 
@@ -19,7 +19,7 @@ class Item:
 
 def take(host: Host, *, patient: bool = True) -> list[Item]:
     """A `patient` caller wakes GPUs for their UUIDs, and waits for a slow NVML."""
-    items = _nvidia(host, patient=patient) if host.exists(NVIDIA.driver_sign) else []
+    items = _nvidia(host, patient=patient) if host.exists(NVIDIA.driver_path) else []
     for gpu in (gpu for v in VENDORS.values() if v.is_drm for gpu in drm.discover(v.name, host)):
         numbers = [(DRM_MAJOR, minor) for minor in gpu.nodes.values()]
         items.append(Item(gpu, drm.ids(gpu), gpu.lasting_id, numbers))
@@ -33,18 +33,19 @@ def _nvidia(host: Host, *, patient: bool) -> list[Item]:
     for card in cards:
         ids = [name for name in (card.index, card.address, card.uuid) if name]
         numbers = [] if card.minor is None else list(card.nodes(host).values())
-        items.append(Item(card, ids, ids[-1], numbers))
+        items.append(Item(card, ids, card.uuid or card.address, numbers))
         for device in mig.instances(card, host):
-            place = (card, *map(int, device.slice.split("/")))
-            known = [alias for alias in aliases if aliases[alias] == place]
-            ids = [*known[:1], device.name, *known[1:]]
-            items.append(Item(device, ids, ids[-1], list(device.nodes(host).values())))
+            where = (card, *map(int, device.slice.split("/")))
+            known = [alias for alias in aliases if aliases[alias] == where]
+            ids = sorted([device.name, *known], key=is_lasting)
+            marker = next(filter(is_lasting, known), device.name)
+            items.append(Item(device, ids, marker, list(device.nodes(host).values())))
     return items
 
 
 def driver_version(host: Host) -> str | None:
     """Of the one driver whose files containers need."""
-    return procfs.driver_version(host) if host.exists(NVIDIA.driver_sign) else None
+    return procfs.driver_version(host) if host.exists(NVIDIA.driver_path) else None
 
 
 def driver_root(host: Host) -> str:

@@ -6,7 +6,6 @@ import os
 import re
 import sys
 import uuid
-from typing import Any
 
 
 class Failed(Exception):
@@ -58,12 +57,12 @@ def open_nodes() -> dict[str, int]:
     return opened
 
 
-def answer(question: dict[str, Any]) -> dict[str, Any]:
+def answer(devices: list[list[int]], *, libraries: bool) -> dict[str, object]:
     # access() is judged by the cgroup as open() is, and reaches no other tenant's GPU.
-    keys = [f"{major}:{minor}" for major, minor in question["devices"]]
+    keys = [f"{major}:{minor}" for major, minor in devices]
     allowed = {k: any(os.access(f"/probe/{k}", way) for way in (os.R_OK, os.W_OK)) for k in keys}
     uuids, errors = {}, {}
-    for name, ask in {"NVML": nvml, "CUDA": cuda}.items() if question["libraries"] else ():
+    for name, ask in {"NVML": nvml, "CUDA": cuda}.items() if libraries else ():
         try:
             uuids[name], errors[name] = ask(), ""
         except (Failed, OSError, AttributeError) as error:  # without the path, which differs
@@ -81,4 +80,4 @@ if __name__ == "__main__":
     for path in sys.argv[1:]:  # on the host, whose loader may not know the driver
         ctypes.CDLL(path)
     for line in sys.stdin:
-        print(json.dumps(answer(json.loads(line))), flush=True)
+        print(json.dumps(answer(**json.loads(line))), flush=True)

@@ -3,6 +3,7 @@
 from ...model.errors import Refusal
 from ...model.rules import Numbers, Rule
 from .group import Cgroup
+lazy from . import probe, systemd, v1, v2
 
 
 class Lasting:
@@ -12,8 +13,6 @@ class Lasting:
         self.was_pinned = False  # systemd held a filter of the runtime's, which ours must replace
         self._call = None
         if group and group.unit:
-            from . import systemd
-
             unit = systemd.properties(group.unit)
             self.was_pinned = systemd.forget_filter(group, unit, rules)
             self._call = systemd.declare(group, unit, numbers, rules)
@@ -24,21 +23,12 @@ class Lasting:
 
     def wait(self) -> None:
         if call := self._call:
-            from . import systemd
-
             self._call = None
             systemd.finish(call)
 
 
 def allow(group: Cgroup, numbers: Numbers) -> None:
-    if group.unified:
-        from . import v2
-
-        settled = v2.allow(group, numbers)
-    else:
-        from . import v1
-
-        settled = v1.allow(group, numbers)
+    settled = (v2 if group.unified else v1).allow(group, numbers)
     if not settled and (lost := denied([(group, numbers)])[0]):
         cause = "a cgroup above the container, shared with others, denies device {}:{}"
         remedy = f"allow GPUs in the ancestors of {group.path} (their DeviceAllow=)"
@@ -46,8 +36,6 @@ def allow(group: Cgroup, numbers: Numbers) -> None:
 
 
 def withdraw(group: Cgroup, numbers: Numbers) -> None:
-    from . import systemd, v1, v2
-
     if group.unit:
         systemd.withdraw(group, numbers)
     (v2 if group.unified else v1).deny(group, numbers)
@@ -55,6 +43,4 @@ def withdraw(group: Cgroup, numbers: Numbers) -> None:
 
 def denied(questions: list[tuple[Cgroup, Numbers]]) -> list[Numbers]:
     """For each cgroup, the devices that the kernel would not let it open."""
-    from . import probe
-
     return probe.denied(questions) if questions else []

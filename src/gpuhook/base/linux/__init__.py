@@ -16,11 +16,10 @@ if TYPE_CHECKING:
 
     __all__ = ["StructError"]
 else:
-    pack, pack_into, unpack_from, StructError = cpython.structs()
+    pack, pack_into, unpack_from, StructError = cpython.module(
+        "_struct", "struct", "pack", "pack_into", "unpack_from", "error"
+    )
 
-CLONE_NEWNS = 0x00020000
-CLONE_NEWCGROUP = 0x02000000
-CLONE_NEWUSER = 0x10000000
 RESOLVE_NO_XDEV = 0x01
 RESOLVE_NO_MAGICLINKS = 0x02
 RESOLVE_NO_SYMLINKS = 0x04
@@ -62,10 +61,6 @@ def libc(name: str, *arguments: int | bytes | None) -> None:
         raise _error(name)
 
 
-def setns(fd: int, kind: int) -> None:
-    libc("setns", fd, kind)
-
-
 def flock(fd: int) -> None:
     """Wait for an exclusive lock. `import fcntl` would cost more than all our uses of it."""
     try:
@@ -86,10 +81,6 @@ def pidfd_open(pid: int) -> int:
 
 def pidfd_send_signal(process: int, number: int) -> None:
     syscall("pidfd_send_signal", 424, process, int(number), None, 0)
-
-
-def unshare(kind: int) -> None:
-    libc("unshare", kind)
 
 
 def openat2(folder: int, path: str, flags: int, resolve: int) -> int:
@@ -147,3 +138,9 @@ def parent(pid: int | str) -> int:
 def started(pid: int) -> int:
     """With the pid, this names one process for as long as the machine runs."""
     return _stat_field(pid, 22)
+
+
+def is_sys_admin(pid: int) -> bool:
+    """Whether CAP_SYS_ADMIN is in that process's bounding set."""
+    words = files.text(f"/proc/{pid}/status").partition("CapBnd:")[2].split()
+    return bool(words and int(words[0], 16) >> 21 & 1)

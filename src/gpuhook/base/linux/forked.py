@@ -1,21 +1,15 @@
 """Run a function in a forked child, so that what it does to its process ends with it."""
 
 import os
+lazy from collections.abc import Callable
 
-from ...model.errors import Refusal, explain
-from .. import fastjson
+from ...model.errors import Refusal
+from .. import fastjson, faults
 from ..deadline import Timeout
 from .privileges import end_with_parent
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import TypeVar
 
-    T = TypeVar("T")
-
-
-def call(task: str, function: Callable[[], T]) -> T:
+def call[T](task: str, function: Callable[[], T]) -> T:
     reader, writer = os.pipe()
     child = os.fork()
     if not child:
@@ -24,16 +18,18 @@ def call(task: str, function: Callable[[], T]) -> T:
                 end_with_parent()
                 reply: dict[str, object] = {"result": function()}
             except (Exception, Timeout) as error:
-                reply = {"error": explain(error)}
+                reply = {**faults.fields(error)}
             with open(writer, "wb") as pipe:
                 pipe.write(fastjson.dumps(reply))
         finally:
             os._exit(0)
     os.close(writer)
     with open(reader, "rb") as replies:
-        answer = fastjson.loads(replies.read() or b'{"error": "its process was killed"}')
+        answer = fastjson.loads(replies.read() or b'{"reason": "its process was killed"}')
     os.waitpid(child, 0)
-    if "error" in answer:
-        raise Refusal(f"cannot {task}", answer["error"])
+    if "reason" in answer:
+        refusal = Refusal(f"cannot {task}", answer["reason"])
+        refusal.traceback = answer.get("traceback", "")
+        raise refusal
     result: T = answer["result"]
     return result

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from . import CLONE_NEWNS, MS_PRIVATE, libc, unshare
+from . import MS_PRIVATE, libc
 
 MS_BIND, MS_REC, MNT_DETACH = 1 << 12, 1 << 14, 2
 
@@ -34,7 +34,7 @@ def mounted(
 def scratch(prefix: str) -> Iterator[Path]:
     """A tmpfs that only this process and its children see."""
     with tempfile.TemporaryDirectory(prefix=prefix) as folder:
-        unshare(CLONE_NEWNS)
+        os.unshare(os.CLONE_NEWNS)
         mount("none", "/", flags=MS_REC | MS_PRIVATE)
         with mounted("tmpfs", folder, "tmpfs", "mode=755"):
             yield Path(folder).resolve()

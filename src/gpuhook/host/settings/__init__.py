@@ -1,9 +1,9 @@
 """Settings as the start path reads them: a validated snapshot, checked with a few stat calls."""
 
 from ...base import files
-from ...base.fastjson import Json
 from ..store import Store
-from .defaults import Settings
+from .keys import Settings
+lazy from . import reader
 
 MAIN_FILE = "/etc/gpuhook/config.toml"
 DROP_INS = "/etc/gpuhook/conf.d"
@@ -24,13 +24,11 @@ def paths(prefix: str = "") -> list[str]:
 def load(store: Store, prefix: str = "", *, checked: bool = True) -> Settings:
     """A full check takes pydantic and 16 MiB, and a hook may be charged to its pod's memory."""
 
-    def read() -> Json:
-        from . import reader
-
+    def read() -> dict[str, object]:
         return reader.snapshot(paths(prefix), _earlier(store), checked=checked)
 
-    def is_usable(values: Json) -> bool:
-        return not checked or values.get("is_checked", True)
+    def is_usable(values: dict[str, object]) -> bool:
+        return not checked or bool(values.get("is_checked", True))
 
     settings = Settings()
     key = [[path, files.stamp(path)] for path in paths(prefix)]
@@ -48,6 +46,6 @@ def broken(store: Store, fault: str) -> Settings:
     return settings
 
 
-def _earlier(store: Store) -> Json:
+def _earlier(store: Store) -> dict[str, object]:
     previous = store.get(SNAPSHOT)
     return (previous.get("value") if isinstance(previous, dict) else None) or {}

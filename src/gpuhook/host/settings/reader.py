@@ -3,23 +3,18 @@
 import errno
 import os
 import tomllib
-from collections.abc import Callable
-from typing import Any
 
 from ...model.errors import Refusal, printable
-from .defaults import KEYS, TRUST, is_path, is_program
+lazy from . import model
+lazy from .rules import DECLARED, allows
 
 # No GPU is granted on this reading of `trust_env`: see `admit`.
-PLAIN: dict[str, Callable[[str], bool]] = {
-    "runtime": is_program,
-    "log_file": is_path,
-    "trust_env": lambda value: value in TRUST,
-}
+PLAIN = ("runtime", "log_file", "trust_env")
 MAX_BYTES = 1 << 20
 PASSING_FAULTS = (errno.EIO, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ESTALE, errno.EINTR)
 
 
-def parse(path: str) -> dict[str, Any]:
+def parse(path: str) -> dict[str, object]:
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             data = file.read(MAX_BYTES + 1) or b""
@@ -36,23 +31,21 @@ def parse(path: str) -> dict[str, Any]:
         raise Refusal(f"{path} is not valid TOML: {error}", "correct the file") from None
 
 
-def check(path: str) -> dict[str, Any]:
+def check(path: str) -> dict[str, object]:
     """The values that one file sets."""
     table = parse(path)
     if not table:  # the packaged file is all comments, and pydantic takes 100 ms to load
         return {}
-    from . import model
-
     return model.validate(path, table)
 
 
-def merge(paths: list[str]) -> dict[str, tuple[Any, str]]:
+def merge(paths: list[str]) -> dict[str, tuple[object, str]]:
     """Each value that the files set, with the last file to set it."""
     present = filter(os.path.lexists, paths)
     return {key: (value, path) for path in present for key, value in check(path).items()}
 
 
-def snapshot(paths: list[str], earlier: dict[str, Any], *, checked: bool) -> dict[str, Any]:
+def snapshot(paths: list[str], earlier: dict[str, object], *, checked: bool) -> dict[str, object]:
     """Unless `checked`, only what a container that is granted nothing needs."""
     plain, fault = _plain_values(paths)
     # A mistake elsewhere must not hand running containers over to another runtime.
@@ -74,8 +67,8 @@ def _plain_values(paths: list[str]) -> tuple[dict[str, str], str]:
         except Refusal as error:
             table, fault = {}, fault or str(error)
         for key, value in table.items():
-            if key in PLAIN and isinstance(value, str) and PLAIN[key](value):
+            if key in PLAIN and isinstance(value, str) and allows(DECLARED[key][1], value):
                 values[key] = value
-            elif key in PLAIN or key not in KEYS:
+            elif key in PLAIN or key not in DECLARED:
                 fault = fault or f"{path}: {printable(key[:80])} is wrong, see `gpuhook config`"
     return values, fault

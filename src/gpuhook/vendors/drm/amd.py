@@ -25,9 +25,11 @@ def find(host: Host) -> list[DrmGpu]:
         facts = {row[0]: int(row[1]) for row in rows if len(row) == 2 and row[1].isdecimal()}
         unreadable |= not facts
         if minor := facts.get("drm_render_minor"):  # CPUs have 0
-            render, place = f"renderD{minor}", facts.get("location_id", 0)
+            render, location = f"renderD{minor}", facts.get("location_id", 0)
             # A partition's number stands in the function's bits.
-            address = f"{facts.get('domain', 0):04x}:{place >> 8 & 255:02x}:{place >> 3 & 31:02x}.0"
+            address = (
+                f"{facts.get('domain', 0):04x}:{location >> 8 & 255:02x}:{location >> 3 & 31:02x}.0"
+            )
             unique = hex(facts["unique_id"]) if facts.get("unique_id") else ""
             model = f"gfx target {facts.get('gfx_target_version', 'unknown')}"
             nodes = siblings.get(render, [render])

@@ -1,10 +1,9 @@
 """What the driver consists of. Tables and shapes only."""
 
+lazy from typing import TypedDict
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import TypedDict, TypeVar
-
-    T = TypeVar("T")
 
     class Library(TypedDict):
         stem: str
@@ -29,7 +28,7 @@ if TYPE_CHECKING:
         stamps: dict[str, list[int] | None]  # of all that the search saw
 
 
-def by_name(groups: dict[T, str]) -> dict[str, T]:
+def by_name[T](groups: dict[T, str]) -> dict[str, T]:
     """Each name's group. "~" is short for "libnvidia-"."""
     rows = ((group, names.replace("~", "libnvidia-").split()) for group, names in groups.items())
     return {name: group for group, names in rows for name in names}

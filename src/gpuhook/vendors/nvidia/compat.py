@@ -13,10 +13,7 @@ from . import payload, procfs
 from .catalog import COMPAT as FOLDER
 from .catalog import FAMILY
 from .requirements import compare, version
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ...model.plan import ImageReader
+lazy from ...model.plan import ImageReader
 
 CONSUMER_MODELS = ("geforce", "titan")
 NOTE_OWNER = b"NVIDIA Corporation"
@@ -84,9 +81,7 @@ def _note(library: elf.Library) -> dict[str, object]:
         return {}
 
 
-def _why_not(
-    image: ImageReader, builds: list[str], ours: str, models: list[str], mode: str
-) -> str:
+def _why_not(image: ImageReader, builds: list[str], ours: str, models: list[str], mode: str) -> str:
     theirs = builds[0].rpartition("/libcuda.so.")[2]
     if mode == "never":
         return 'cuda_compat is "never"'

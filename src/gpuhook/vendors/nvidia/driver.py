@@ -2,10 +2,8 @@
 
 from ...base import files
 from ...host import Host
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .catalog import DriverFiles
+lazy from . import search
+lazy from .catalog import DriverFiles
 
 # The GPU Operator's driver container, GKE's installer, the host's own packages.
 ROOTS = ("/run/nvidia/driver", "/home/kubernetes/bin/nvidia", "")
@@ -26,16 +24,14 @@ def device_roots(host: Host) -> list[str]:
 def find(host: Host, version: str) -> DriverFiles:
     """The files of the loaded driver's version, from the first root that has them."""
 
-    def search() -> DriverFiles:
-        from . import search
-
+    def look() -> DriverFiles:
         return search.search(host, roots(host), version)
 
     def is_usable(found: DriverFiles) -> bool:
         return all(files.stamp(path) == stamp for path, stamp in found["stamps"].items())
 
     key = [version, roots(host), list(host.settings.library_dirs)]
-    return host.once("driver", lambda: host.store.cached("driver.json", key, search, is_usable))
+    return host.once("driver", lambda: host.store.cached("driver.json", key, look, is_usable))
 
 
 def core_libraries(found: DriverFiles) -> list[str]:

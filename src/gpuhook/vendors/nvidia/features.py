@@ -11,6 +11,7 @@ from ...model.spec import Spec, distinct, is_number, markers, split
 from .. import NVIDIA
 from . import driver, procfs
 from .procfs import PROC, Device
+lazy from . import mig
 
 Nodes = dict[str, tuple[int, int]]
 # Feature: its kernel module. All but gdrcopy open devices that every tenant shares.
@@ -83,7 +84,7 @@ def _add_gds_files(plan: Plan, host: Host) -> None:
 
 
 def _add_imex_channels(plan: Plan, spec: Spec, decision: Decision, host: Host) -> None:
-    names = [name[5:] for name, _ in markers(spec, NVIDIA.markers) if name.startswith("imex/")]
+    names = [name for name, _ in markers(spec, f"{NVIDIA.markers}/imex")]
     if not names and (value := spec.env.get("NVIDIA_IMEX_CHANNELS")):
         if not decision.trusts_env:
             return plan.note(
@@ -120,8 +121,6 @@ def _add_mig_management(
         if {device.address for device in devices} - {device.address for device in whole}:
             cause = f"{variable} reaches past the MIG devices that were granted"
             raise Refusal(cause, "name whole GPUs")
-        from . import mig
-
         path = f"capabilities/mig/{role}"
         minor = mig.cap_minor(path, host)
         if minor is None:

@@ -15,8 +15,8 @@ def slices(card: Device, host: Host) -> list[tuple[int, int]]:
     """Each (GPU instance, compute instance) that exists now."""
 
     def numbered(folder: str, prefix: str) -> list[int]:
-        names = host.names(f"{PROC}/{folder}")
-        return sorted(int(n[2:]) for n in names if n.startswith(prefix) and is_number(n[2:]))
+        names = (name.removeprefix(prefix) for name in host.names(f"{PROC}/{folder}"))
+        return sorted(map(int, filter(is_number, names)))
 
     top = folder(card)
     return [(gi, ci) for gi in numbered(top, "gi") for ci in numbered(f"{top}/gi{gi}", "ci")]

@@ -5,13 +5,14 @@ and store its answer, which the next start finds.
 """
 
 import time
+lazy from typing import Any, TypedDict
 
 from ...base import fastjson, files
-from ...base.fastjson import Json
 from ...base.programs import python_command
 from ...host import Host
 from ...model.errors import Refusal
 from . import driver, procfs
+lazy from ...base.linux import child
 
 OPTIONAL_SECONDS = 7  # how long after NVML began a start still waits for a fact it can do without
 NEEDED_SECONDS = 20
@@ -20,9 +21,18 @@ RETRY_SECONDS = 60
 WORKING = "it has not answered yet, as the GPUs are cold; try again, or run: nvidia-smi -pm 1"
 
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+
+    class Answer(TypedDict):
+        facts: dict[str, Any]  # by address; their shape depends on the topic
+        failure: str
+        at: float
+
+
 def ask(
     topic: str, addresses: list[str], host: Host, state: object = None, *, needed: bool = False
-) -> tuple[Json, str]:
+) -> tuple[dict[str, Any], str]:
     """What NVML says, and why it said less than was asked, if so.
 
     Answers last while the driver and `state` stay the same. A failure is remembered for a
@@ -37,14 +47,12 @@ def ask(
     began = time.monotonic()
     children = []
 
-    def is_usable(answer: Json) -> bool:
+    def is_usable(answer: Answer) -> bool:
         if answer["failure"] == WORKING:  # if it hangs, another try may fare better
             return bool(answer["at"] > began - (NEEDED_SECONDS if needed else LIFE_SECONDS))
         return not answer["failure"] or answer["at"] > began - (0 if needed else RETRY_SECONDS)
 
-    def launch() -> Json:
-        from ...base.linux import child
-
+    def launch() -> Answer:
         folder = host.store.folder if host.store.writable else ""
         question = fastjson.dumps([topic, addresses, libraries, [folder, name, key], LIFE_SECONDS])
         command = python_command(f"{__name__}_child")
@@ -65,9 +73,10 @@ def ask(
     return answer["facts"], answer["failure"]
 
 
-def _answer_in(output: bytes, failure: str) -> Json:
+def _answer_in(output: bytes, failure: str) -> Answer:
     try:
-        return dict(fastjson.loads(output.splitlines()[-1]))
+        answer: Answer = fastjson.loads(output.splitlines()[-1]) | {}
+        return answer
     except ValueError, LookupError, TypeError:
         return {"facts": {}, "failure": failure, "at": time.monotonic()}
 

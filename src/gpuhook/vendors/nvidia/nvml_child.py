@@ -9,7 +9,6 @@ import time
 import pynvml
 
 from ...base import fastjson
-from ...base.fastjson import Json
 from ...host.store import Store
 
 # NVML's brand numbers, under the names that images' requirements use.
@@ -22,7 +21,8 @@ BRANDS = (
 def main() -> None:
     topic, addresses, libraries, (folder, name, key), life = fastjson.loads(sys.argv[1].encode())
     signal.alarm(life)  # whoever started us does not wait this long
-    facts, failure = {}, ""
+    facts: dict[str, object] = {}
+    failure = ""
     try:
         loaded = [ctypes.CDLL(path) for path in libraries]  # from now on their names find them
         if topic == "cuda":
@@ -55,20 +55,20 @@ def _cuda_version(library: ctypes.CDLL) -> int:
     return int(pynvml.nvmlSystemGetCudaDriverVersion())
 
 
-def _describe(handle: Json) -> Json:
+def _describe(handle: object) -> dict[str, str]:
     brand = dict(enumerate(BRANDS.split())).get(pynvml.nvmlDeviceGetBrand(handle), "unknown")
     arch = "{}.{}".format(*pynvml.nvmlDeviceGetCudaComputeCapability(handle))
     return {"uuid": pynvml.nvmlDeviceGetUUID(handle), "brand": brand, "arch": arch}
 
 
-def _mig_devices(handle: Json) -> Json:
+def _mig_devices(handle: object) -> list[list[object]]:
     rows = []
-    for place in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(handle)):
+    for position in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(handle)):
         try:
-            device = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, place)
+            device = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(handle, position)
         except pynvml.NVMLError_NotFound:
             continue
         gi = pynvml.nvmlDeviceGetGpuInstanceId(device)
         ci = pynvml.nvmlDeviceGetComputeInstanceId(device)
-        rows.append([place, pynvml.nvmlDeviceGetUUID(device), gi, ci])
+        rows.append([position, pynvml.nvmlDeviceGetUUID(device), gi, ci])
     return rows

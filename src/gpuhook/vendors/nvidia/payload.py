@@ -120,7 +120,7 @@ def add_mps_pipes(plan: Plan, host: Host) -> None:
 def add_graphics(
     plan: Plan, found: catalog.DriverFiles, devices: list[Device], env: dict[str, str]
 ) -> None:
-    named = {path for name, value in env.items() if name[:3] == "VK_" for path in value.split(":")}
+    named = {p for name, value in env.items() if name.startswith("VK_") for p in value.split(":")}
     for path, (text, place) in found["manifests"].items():
         top = catalog.MANIFEST_FOLDERS[os.path.dirname(path)]
         plan.defaults[f"{top}/{path}"] = text

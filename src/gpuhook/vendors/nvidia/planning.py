@@ -1,9 +1,10 @@
 """NVIDIA GPUs: from a request to nodes, driver files and a private view of procfs."""
 
 import os
+lazy from collections.abc import Sequence
 
 from ...host import Host
-from ...host.settings.defaults import CAPABILITIES
+from ...host.settings.keys import CAPABILITIES
 from ...model.decision import Decision
 from ...model.errors import Refusal, quoted
 from ...model.plan import Plan
@@ -12,13 +13,18 @@ from ...model.spec import Request, Spec, clean
 from .. import NVIDIA, is_legacy_cuda_image
 from . import catalog, driver, host_setup, payload, procfs, selection
 from .procfs import PROC, Device
+lazy from . import features, requirements
 
-FEATURE_SIGNS = {"NVIDIA_GDRCOPY", "NVIDIA_GDS", "NVIDIA_MOFED", "NVIDIA_NVSWITCH"}
-FEATURE_SIGNS |= {"NVIDIA_IMEX_CHANNELS", "NVIDIA_MIG_CONFIG_DEVICES", "NVIDIA_MIG_MONITOR_DEVICES"}
+FEATURE_VARIABLES = {"NVIDIA_GDRCOPY", "NVIDIA_GDS", "NVIDIA_MOFED", "NVIDIA_NVSWITCH"}
+FEATURE_VARIABLES |= {
+    "NVIDIA_IMEX_CHANNELS",
+    "NVIDIA_MIG_CONFIG_DEVICES",
+    "NVIDIA_MIG_MONITOR_DEVICES",
+}
 
 
 def add(plan: Plan, request: Request, spec: Spec, decision: Decision, host: Host) -> None:
-    if not host.exists(NVIDIA.driver_sign):
+    if not host.exists(NVIDIA.driver_path):
         if host_setup.want_module(plan, "nvidia", host):
             return
         raise host_setup.not_loaded("nvidia", procfs.NO_DRIVER, host)
@@ -29,9 +35,7 @@ def add(plan: Plan, request: Request, spec: Spec, decision: Decision, host: Host
     plan.gpus += devices
     plan.device_roots = [host.prefix + root for root in driver.device_roots(host)]
     _add_nodes(plan, devices, wanted, host)
-    if FEATURE_SIGNS & spec.env.keys() or any("/imex/" in m.destination for m in spec.mounts):
-        from . import features
-
+    if FEATURE_VARIABLES & spec.env.keys() or any("/imex/" in m.destination for m in spec.mounts):
         features.add(plan, devices, spec, decision, host)
     plan.read_only_nodes |= {path for path in plan.nodes if path.startswith("/dev/nvidia-caps/")}
     if host.may_load_modules:
@@ -41,7 +45,7 @@ def add(plan: Plan, request: Request, spec: Spec, decision: Decision, host: Host
         _add_files(plan, devices, wanted, spec, decision, host)
 
 
-def _capabilities(env: dict[str, str], allowed: tuple[str, ...]) -> set[str]:
+def _capabilities(env: dict[str, str], allowed: Sequence[str]) -> set[str]:
     value = env.get("NVIDIA_DRIVER_CAPABILITIES")
     names = (value or "").lower().replace(",", " ").split()
     if "all" in names or (value is None and is_legacy_cuda_image(env)):
@@ -96,8 +100,6 @@ def _add_files(
     env = spec.env
     # What the host's libcuda supports says nothing of another.
     if not own_cuda and (is_legacy_cuda_image(env) or any("NVIDIA_REQUIRE_" in n for n in env)):
-        from . import requirements
-
         requirements.check(plan, env, devices, host)
 
 

@@ -96,8 +96,8 @@ def driver_version(host: Host) -> str:
 
 def pci_numbers(address: str) -> tuple[int, ...] | None:
     """Domain, bus, device and function, however wide each was written."""
-    place, _, function = address.lower().partition(".")
-    parts = [part.removeprefix("0x") for part in (*place.split(":"), function or "0")]
+    bus, _, function = address.lower().partition(".")
+    parts = [part.removeprefix("0x") for part in (*bus.split(":"), function or "0")]
     shaped = len(parts) == 4 and len(address) < 40
     if not shaped or not all(part and not part.strip("0123456789abcdef") for part in parts):
         return None

@@ -1,5 +1,7 @@
 """NVIDIA_REQUIRE_*: space means or, comma means and. An unknown fact refuses nothing."""
 
+lazy from collections.abc import Callable
+
 from ...host import Host
 from ...model.errors import Refusal, quoted
 from ...model.plan import Plan
@@ -8,11 +10,7 @@ from .. import is_legacy_cuda_image
 from . import nvml, procfs
 from .procfs import Device
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    Lookup = Callable[[str], str | None]
+type Lookup = Callable[[str], str | None]
 
 KEYS = ("cuda", "driver", "arch", "brand")
 # Operator: the results of a comparison (less, equal, greater) that satisfy it.
@@ -91,8 +89,7 @@ def evaluate(rule: str, lookup: Lookup) -> bool | None:
     verdict: bool | None = not rule.split()
     for setup in rule.split():
         holds: bool | None = True
-        # The driver's version is free, and usually settles it.
-        for term in sorted(filter(None, setup.split(",")), key=lambda t: t[:6].lower() != "driver"):
+        for term in sorted(filter(None, setup.split(",")), key=_is_costly):
             result = _term(term, lookup)
             if result is False:
                 break
@@ -104,9 +101,14 @@ def evaluate(rule: str, lookup: Lookup) -> bool | None:
     return verdict
 
 
+def _is_costly(term: str) -> bool:
+    """The driver's version is free, and usually settles it."""
+    return not term.lower().startswith("driver")
+
+
 def _term(term: str, lookup: Lookup) -> bool | None:
     key = next((key for key in KEYS if term[: len(key)].lower() == key), "")
-    operator = next((sign for sign in OPERATORS if term.startswith(sign, len(key))), "")
+    operator = next((op for op in OPERATORS if term.startswith(op, len(key))), "")
     wanted = term[len(key) + len(operator) :]
     sound = operator in ("=", "!=") and wanted if key == "brand" else version(wanted)
     if not (key and operator and sound):

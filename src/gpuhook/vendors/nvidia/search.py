@@ -4,7 +4,6 @@ import json
 import os
 
 from ...base import elf, files, ldcache
-from ...base.fastjson import Json
 from ...base.linux import RESOLVE_IN_ROOT, openat2
 from ...host import Host
 from ...model.errors import Refusal
@@ -98,8 +97,8 @@ def search(host: Host, roots: list[str], version: str) -> catalog.DriverFiles:
                 "stamps": stamps,
             }
         others |= dict.fromkeys(homes, path or "/")
-    places = " or ".join(path or "/" for path in roots)
-    cause = f"found no libcuda.so.{version} or libnvidia-ml.so.{version} under {places}"
+    where = " or ".join(path or "/" for path in roots)
+    cause = f"found no libcuda.so.{version} or libnvidia-ml.so.{version} under {where}"
     remedy = "install the driver's libraries, or set driver_root or library_dirs"
     if others:
         cause = f"driver/library version mismatch: the loaded module is {version}, but the "
@@ -145,8 +144,8 @@ def _beside(folders: list[str]) -> list[str]:
 def _prefix(folder: str) -> str:
     """The installation that a library folder is part of: /opt/nvidia for /opt/nvidia/lib64."""
     parts = folder.split("/")
-    places = [at for at, part in enumerate(parts) if part in ("lib", "lib64", "lib32")]
-    return "/".join(parts[: places[-1]]) if places else folder
+    found = [at for at, part in enumerate(parts) if part in ("lib", "lib64", "lib32")]
+    return "/".join(parts[: found[-1]]) if found else folder
 
 
 def _libraries(root: Root, listing: dict[str, list[str]], version: str) -> list[catalog.Library]:
@@ -185,7 +184,7 @@ def _libraries(root: Root, listing: dict[str, list[str]], version: str) -> list[
 
 
 def _rank(name: str, version: str) -> int | None:
-    """Lower is a surer sign that the file belongs to the loaded driver; None: it does not."""
+    """Lower is surer that the file belongs to the loaded driver; None: it does not."""
     stem, so, suffix = name.partition(".so")
     if suffix == f".{version}" and (stem in catalog.LIBRARIES or stem.startswith(catalog.FAMILY)):
         return 0
@@ -208,11 +207,11 @@ def _programs(root: Root, homes: list[str], prefixes: list[str]) -> dict[str, li
 
 def _firmware(root: Root, host: Host, version: str, prefixes: list[str]) -> list[list[str]]:
     custom = host.text("/sys/module/firmware_class/parameters/path").strip()
-    places = [(Root(host.prefix, root.stamps), custom)] if custom.startswith("/") else []
+    customs = [(Root(host.prefix, root.stamps), custom)] if custom.startswith("/") else []
     tops = [top + sub for top in ("", *prefixes) for sub in ("/lib/firmware", "/firmware")]
     release = os.uname().release
     subs = (f"/updates/{release}", "/updates", f"/{release}", "")
-    for where, top in (*places, *((root, top + sub) for top in tops for sub in subs)):
+    for where, top in (*customs, *((root, top + sub) for top in tops for sub in subs)):
         folder = f"{top}/nvidia/{version}"
         names = [f"{folder}/{name}" for name in where.names(folder) if name.startswith("gsp")]
         if found := [[path, name] for name in names if (path := where.file(name))]:
@@ -243,10 +242,10 @@ def _data(
 
 
 def _portable(path: str) -> str:
-    def shorten(table: dict[str, Json]) -> dict[str, Json]:
+    def shorten(table: dict[str, object]) -> dict[str, object]:
         table.pop("library_arch", None)
-        if isinstance(table.get("library_path"), str):
-            table["library_path"] = os.path.basename(table["library_path"])
+        if isinstance(library := table.get("library_path"), str):
+            table["library_path"] = os.path.basename(library)
         return table
 
     try:

@@ -7,6 +7,7 @@ from ...model.plan import Plan
 from ...model.spec import Request, Spec, distinct, is_number
 from .. import NVIDIA_MAJOR
 from .procfs import PROC, Device, pci_numbers, read
+lazy from . import mig, nvml
 
 
 def select(
@@ -20,8 +21,6 @@ def select(
         listed = {pair[1] for _, pair in spec.nodes if pair[0] == major}
         if not listed:
             return chosen
-        from . import mig
-
         readable = {pair[1] for _, pair in spec.granted_nodes("r") if pair[0] == major}
         return [d for card in chosen for d in mig.granted(card, listed, readable, host) or [card]]
     names = distinct([_bare(name) for name in request.ids])
@@ -33,8 +32,6 @@ def select(
             plan.note("dead-gpu", f"GPU {card.index} ({card.address}) does not answer")
         chosen = [card for card in cards if card.minor is not None]
         if any(name.startswith("gpu") for name in host.names(f"{PROC}/capabilities")):
-            from . import mig
-
             chosen += [device for card in chosen for device in mig.instances(card, host)]
         return chosen
     devices = [_find(name, cards, host) for name in names]
@@ -55,8 +52,8 @@ def _bare(name: str) -> str:
 
 
 def _find(name: str, cards: list[Device], host: Host) -> Device:
-    index, colon, place = name.partition(":")
-    if name.upper().startswith("MIG-") or (colon and is_number(index) and is_number(place)):
+    index, colon, position = name.partition(":")
+    if name.upper().startswith("MIG-") or (colon and is_number(index) and is_number(position)):
         return _find_slice(name, cards, host)
     return find_card(name, cards, host)
 
@@ -85,8 +82,6 @@ def _with_uuid(name: str, cards: list[Device], host: Host) -> list[Device]:
         for card in cards:
             card.uuid = uuids.get(card.address, "")
     if is_open():
-        from . import nvml
-
         facts, failure = nvml.describe(cards, host, needed=True)
         for card in cards:
             card.uuid = card.uuid or facts.get(card.address, {}).get("uuid", "")
@@ -111,8 +106,6 @@ def aliases(
     cards: list[Device], host: Host, *, needed: bool = True
 ) -> tuple[dict[str, tuple[Device, int, int]], str]:
     """What each `i:j` and MIG UUID stands for; and why NVML could not tell all, if so."""
-    from . import mig, nvml
-
     # A slice that is destroyed and made again keeps its numbers, but not its inode or UUID.
     layout = [
         [card.address, gi, ci, files.stamp(f"{host.prefix}{PROC}/{mig.folder(card)}/gi{gi}/ci{ci}")]
@@ -125,17 +118,15 @@ def aliases(
     answer, failure = nvml.ask("mig", addresses, host, layout, needed=needed)
     found = {}
     for card in cards:
-        for place, uuid, gi, ci in answer.get(card.address, ()):
+        for position, uuid, gi, ci in answer.get(card.address, ()):
             if card.index:
-                found[f"{card.index}:{place}"] = (card, gi, ci)
+                found[f"{card.index}:{position}"] = (card, gi, ci)
             found[uuid] = (card, gi, ci)
     return found, failure
 
 
 def _find_slice(name: str, cards: list[Device], host: Host) -> Device:
-    from . import mig
-
-    parent, *numbers = name[4:].split("/")
+    parent, *numbers = name.partition("-")[2].split("/")
     failure = ""
     valid = []
     target = None

@@ -1,0 +1,88 @@
+"""Whether a container asks for a GPU, and for which. Nothing here is trusted yet."""
+
+lazy import os
+
+from ..model.spec import Request, Spec, markers, split
+from ..vendors import MARKERS_WORD, VARIABLE_WORDS, VENDORS, Vendor
+lazy from ..base import files
+
+NEEDY = [vendor for vendor in VENDORS.values() if not vendor.is_drm]  # DRM nodes work without us
+ADMIN = b'"CAP_SYS_ADMIN"'
+
+
+def read(spec: Spec) -> list[Request]:
+    """Every request in the spec, each vendor's in order of precedence."""
+    requests = []
+    # Nodes by number and rule, never by path: an annotation can give /dev/fuse any name.
+    numbers = sorted({pair for _, pair in spec.granted_nodes("rw")})
+    for name, vendor in VENDORS.items():
+        if ids := [rest for rest, _ in markers(spec, vendor.markers) if vendor.names_a_gpu(rest)]:
+            requests.append(Request(name, "marker", f"{name} markers", ids, []))
+        if any(vendor.may_own(*pair) for pair in numbers):
+            title = f"{name} nodes granted by the engine"
+            requests.append(Request(name, "engine", title, [], numbers))
+        by_env = Request(name, "env", vendor.variable, _env_ids(spec.env, vendor), [])
+        if by_env.ids and not by_env.is_void():
+            requests.append(by_env)
+    return requests
+
+
+def is_essential(request: Request) -> bool:
+    """DRM nodes from the engine work without us; we only add links and a usable mode."""
+    return request.source != "engine" or not VENDORS[request.vendor].is_drm
+
+
+def _env_ids(env: dict[str, str], vendor: Vendor) -> list[str]:
+    if vendor.variable not in env:
+        return vendor.implied_ids(env)
+    # With the volume-mounts strategy the device plugin sets the variable to the markers' folder.
+    return [item for item in split(env[vendor.variable]) if item != vendor.markers]
+
+
+def may_be_in(text: bytes) -> bool:
+    """False if no marker or variable in `text` can be a request. It is quicker than `read`."""
+    return any(word in text for word in (MARKERS_WORD.encode(), *VARIABLE_WORDS))
+
+
+def may_be_in_file(path: str, *, trusts_any_env: bool) -> bool:
+    """For a config.json that cannot be parsed. It needs constant memory, whatever the file is."""
+    outright = {folder.encode() for folder in _marker_folders()}
+    outright |= {b'"major":%d' % vendor.major for vendor in NEEDY}
+    found = set()
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            left, tail = os.fstat(file.fileno()).st_size, b""
+            while left > 0 and (block := file.read(1 << 20)):
+                window = tail + block.translate(None, b" \t\r\n\\\0")
+                found |= {word for word in (*outright, *VARIABLE_WORDS, ADMIN) if word in window}
+                left, tail = left - len(block), window[-64:]
+    except OSError, ValueError:
+        return False
+    is_trusted = trusts_any_env or ADMIN in found
+    return bool(found & outright or (is_trusted and found & set(VARIABLE_WORDS)))
+
+
+def is_in_process(pid: int, runtime: int) -> bool:
+    """Whether the runtime has given the container's first process a marker, or a GPU's node."""
+    for point in _mount_points(pid) - _mount_points(runtime):
+        if any(folder in point for folder in _marker_folders()):
+            return True
+        if point.endswith("/dev"):
+            folder = f"/proc/{pid}/root{point}"
+            if any(_is_gpu(f"{folder}/{name}") for name in files.names(folder)):
+                return True
+    return False
+
+
+def _marker_folders() -> list[str]:
+    return [vendor.markers.removeprefix("/var") + "/" for vendor in VENDORS.values()]
+
+
+def _mount_points(pid: int) -> set[str]:
+    rows = map(str.split, files.text(f"/proc/{pid}/mountinfo").splitlines())
+    return {row[4].replace("\\040", " ") for row in rows}
+
+
+def _is_gpu(path: str) -> bool:
+    numbers = files.device(files.stat(path, follow_links=False))
+    return any(numbers and vendor.may_own(*numbers) for vendor in NEEDY)

@@ -1,0 +1,60 @@
+"""What `status` reports: each running grant, and why several containers have the same GPU."""
+
+import json
+from collections import defaultdict
+from typing import Literal
+
+from ..base import files
+from ..host import Host
+from ..node import repair
+from ..vendors import inventory
+from . import reports
+from .reports import Container
+
+CHECKPOINT = "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint"
+Kind = Literal["time-sliced", "one pod", "double"]
+
+
+def report(host: Host) -> reports.Status:
+    repair.sweep(host)
+    containers = [_entry(grant) for grant in repair.survey(host)]
+    shared = holders(containers)
+    items = inventory.take(host, patient=False) if shared else []
+    return reports.Status(
+        not any(entry.lost for entry in containers),
+        containers,
+        {gpu: [entry.container for entry in theirs] for gpu, theirs in shared.items()},
+        kinds(shared, {item.gpu.name: item.ids for item in items}),
+    )
+
+
+def _entry(grant: repair.Grant) -> reports.Container:
+    r, lost = grant.record, [*grant.lost, *grant.moved, *grant.gone]
+    who = (r["container"], r["pod"], r["name"], r["pid"])
+    given = (r["source"], r["gpus"], list(r["nodes"]))
+    is_daemon = r.get("is_daemon", False)
+    return reports.Container(*who, *given, lost, grant.outdated() or None, is_daemon)
+
+
+def holders(containers: list[Container]) -> dict[str, list[Container]]:
+    """For each GPU that was allocated more than once."""
+    found = defaultdict(list)
+    for container in (container for container in containers if not container.daemon):
+        for gpu in container.gpus:
+            found[gpu].append(container)
+    return {gpu: theirs for gpu, theirs in found.items() if len(theirs) > 1}
+
+
+def kinds(shared: dict[str, list[Container]], ids: dict[str, list[str]]) -> dict[str, Kind]:
+    """`ids` has every id of each GPU. The kubelet knows a GPU's replicas as ID::0, ID::1..."""
+    try:
+        offered = json.loads(files.read(CHECKPOINT))["Data"]["RegisteredDevices"].values()
+        replicas = [name.partition("::")[0] for names in offered for name in names if "::" in name]
+    except OSError, ValueError, LookupError, TypeError, AttributeError:
+        replicas = []
+    found: dict[str, Kind] = {}
+    for gpu, theirs in shared.items():
+        pods = {container.pod or container.container for container in theirs}
+        is_within = len(pods) <= sum(map(replicas.count, {gpu, *ids.get(gpu, [])}))
+        found[gpu] = "one pod" if len(pods) == 1 else "time-sliced" if is_within else "double"
+    return found

@@ -1,0 +1,1 @@
+"""What runs in the chart's pod, around the NRI plugin."""

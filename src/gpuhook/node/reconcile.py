@@ -1,0 +1,64 @@
+"""One round of keeping a node right: grants, caches, the host's nodes and CDI specs."""
+
+import time
+from collections.abc import Iterator
+
+from ..base import deadline
+from ..host import Host, records
+from ..host.logs import Log
+from ..model.errors import Refusal
+from ..start.prepare import prepare_host
+from ..vendors import VENDORS, inventory
+from . import cdi, repair
+
+
+def repair_all(host: Host, log: Log) -> Iterator[tuple[str, str]]:
+    """Each outcome, with a line for people."""
+    for grant in repair.survey(host):
+        record, who = grant.record, grant.record["container"]
+        about = log.bind(**records.labels(record))
+        try:
+            if grant.restorable() or grant.exposed:
+                repair.repair(grant)
+        except Refusal as error:
+            about.error("repair failed", reason=str(error))
+            yield "failed", str(error)
+            continue
+        if grant.restorable():
+            about.warning("repaired", devices=grant.lost)
+            yield "restored", f"Restored {', '.join(grant.lost)} to {who}."
+        if grant.exposed:
+            about.warning("withdrawn", devices=grant.exposed, reason=grant.outdated())
+            yield "withdrawn", f"Withdrew {', '.join(grant.exposed)} from {who}."
+        if why := grant.outdated():
+            if record.get("outdated") != why:
+                about.error("outdated", reason=f"{why}; restart the container")
+                record["outdated"] = why
+                records.add(host.store, record)
+            yield "outdated", f"{who}: {why}; restart the container"
+
+
+def check(host: Host, log: Log, *, create_cdi: bool, first: bool) -> dict[str, int]:
+    """Returns the figures for metrics. It has a deadline, so it is for a child process."""
+    deadline.arm()
+    repair.sweep(host)
+    repairs = sum(outcome == "restored" for outcome, _ in repair_all(host, log))
+    survey = repair.survey(host)
+    # Later, a module that is missing is one that someone is replacing.
+    prepare_host(host, load_modules=first)
+    is_ready = inventory.warm_caches(host)
+    if kept := [name for name in VENDORS if create_cdi or cdi.is_ours(cdi.default_path(name))]:
+        # A spec stays while its driver is away: the hook refuses its containers, naming the cause.
+        try:
+            for name, spec in cdi.specs(host, patient=False).items():
+                if name in kept and cdi.write(spec, path := cdi.default_path(name)):
+                    log.info("cdi spec written", path=str(path))
+        except Refusal as error:
+            log.warning("cdi spec not written", reason=str(error))
+    return {
+        "containers": len(survey),
+        "lost_grants": sum(bool(grant.lost or grant.outdated()) for grant in survey),
+        "repairs_total": repairs,
+        "nvidia_driver_ready": int(is_ready),
+        "last_check_timestamp_seconds": int(time.time()),
+    }

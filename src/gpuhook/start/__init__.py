@@ -1,0 +1,1 @@
+"""What a runtime's call does: the steps of the hook, the shim and the CDI hook."""
