@@ -1,6 +1,6 @@
-# Built by scripts/package, which makes the tree and defines the macros that this file lacks.
+# Built by scripts/package, which makes the build and defines the macros that this file lacks.
 
-# The tree is stripped, compiled and checked already, and is the same in every package.
+# The build is stripped, compiled and checked already, and is the same in every package.
 %global __os_install_post %{nil}
 %global debug_package %{nil}
 %global _build_id_links none
@@ -10,8 +10,8 @@ Name:           gpuhook
 Version:        %{gpuhook_version}
 Release:        %{gpuhook_release}
 Summary:        Gives containers exactly the GPUs they were allocated
-# gpuhook itself is MIT; the others are those of the bundled libraries.
-License:        MIT AND Apache-2.0 AND Python-2.0 AND PSF-2.0 AND BSD-2-Clause AND BSD-3-Clause AND Zlib AND GPL-3.0-only WITH GCC-exception-3.1
+# gpuhook itself is MIT; the others are those of the bundled libraries. python-prctl is GPL-3.
+License:        MIT AND Apache-2.0 AND Python-2.0 AND PSF-2.0 AND BSD-2-Clause AND BSD-3-Clause AND Zlib AND blessing AND GPL-3.0-only AND GPL-3.0-only WITH GCC-exception-3.1
 AutoReqProv:    no
 Requires:       glibc >= 2.28
 Recommends:     (crun or runc)
@@ -46,7 +46,7 @@ hook, nvidia-cdi-hook or nvidia-ctk. Who gets which GPU stays as gpuhook's
 settings have it.
 
 %install
-"%{builder}" -EsSB "%{packaging}/builder/system.py" "%{tree}" "%{buildroot}" %{version}-%{release}
+"%{builder}" -EsSB "%{packaging}/builder/system.py" "%{folder}" "%{buildroot}" %{version}-%{release}
 
 %post -f "%{packaging}/scripts/installed.sh"
 

@@ -28,20 +28,18 @@ need_packages() {
     fi
 }
 
-# Sets PYTHON to the system's interpreter, or RHEL 9's newer one.
+# Sets PYTHON to a Python 3.15: the machine's, or else one that uv fetches into .tools.
 need_python() {
-    need_packages "python3 python3-venv" python3
-    if [ -z "${PYTHON:-}" ]; then
-        PYTHON=/usr/bin/python3
-        if ! $PYTHON -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
-            need_packages "python3.11 python3.11-venv" python3.12
-            PYTHON=$(ls /usr/bin/python3.1[1-5] | tail -n 1)
-        fi
-    fi
+    need_packages "gcc libc6-dev libcap-dev" "gcc libcap-devel" # python-prctl is compiled
     if [ ! -x .tools/bin/uv ]; then
-        "$PYTHON" -m venv .tools
+        need_packages "python3 python3-venv" python3
+        python3 -m venv .tools
         .tools/bin/pip install --quiet uv
     fi
+    export UV_PYTHON_INSTALL_DIR=$PWD/.tools/python
+    .tools/bin/uv python find --system >/dev/null 2>&1 || .tools/bin/uv python install --no-bin
+    PYTHON=$("${PYTHON:-$(.tools/bin/uv python find --system)}" -c \
+        'import os, sys; print(os.path.realpath(sys.executable))')
 }
 
 # need_environment [OPTIONS OF UV SYNC]: .venv, at the locked versions.

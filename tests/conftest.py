@@ -64,8 +64,8 @@ def host(bare_host):
 
 @pytest.fixture
 def runtime(request, scratch):
-    """runc on cgroup v2, unless a test asks for others, such as "crun-v1"."""
-    name, version = getattr(request, "param", "runc-v2").split("-")
+    """runc on cgroup v2, unless a test asks for "crun-v1", or "runc" on this machine's own."""
+    name, _, version = getattr(request, "param", "runc-v2").partition("-")
     if not shutil.which(name):
         pytest.skip(f"{name} is not installed")
     with ExitStack() as stack:
@@ -73,13 +73,32 @@ def runtime(request, scratch):
             if name == "crun":
                 pytest.skip("crun needs controllers that v1 holds here; the guest has crun on v2")
             stack.enter_context(mounted("cgroup2", CGROUPS, "cgroup2"))
-        elif version == "v1":
-            if is_unified():
-                pytest.skip("this machine has no cgroup v1; the guest has it")
-            if name == "crun" and os.path.ismount(unified := f"{CGROUPS}/unified"):
-                run("umount", unified)  # crun refuses a hybrid host
-                stack.callback(mount, "cgroup2", unified, "cgroup2")
+        elif version == "v1" and is_unified():
+            _mount_v1(stack)
+        elif name == "crun" and os.path.ismount(unified := f"{CGROUPS}/unified"):
+            run("umount", unified)  # crun refuses a hybrid host
+            stack.callback(mount, "cgroup2", unified, "cgroup2")
         yield [name]
+
+
+def _mount_v1(stack):
+    """v2 has no use for these two controllers, so they are free."""
+    stack.enter_context(mounted("tmpfs", CGROUPS, "tmpfs", "mode=755"))
+    for name in ("devices", "freezer"):
+        os.mkdir(f"{CGROUPS}/{name}")
+        try:
+            stack.enter_context(mounted("cgroup", f"{CGROUPS}/{name}", "cgroup", name))
+        except OSError as error:
+            pytest.skip(f"this kernel has no cgroup v1 {name} controller: {error.strerror}")
+
+
+@pytest.fixture(params=["cold", "warm"])
+def warmth(request, host, make):
+    """A warm host has its caches, so its starts have imported much less when bad input comes."""
+    if request.param == "warm":
+        with (container := make("0")).cleanup:
+            container.start()
+        os.remove("/var/log/gpuhook.log")
 
 
 @pytest.fixture

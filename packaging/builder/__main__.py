@@ -8,9 +8,9 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import archives
+import contents
 import deb
 import rpm
-import tree
 from common import PROJECT, Build
 
 FORMS = {"deb": deb.write, "rpm": rpm.write, "tar": archives.tarball, "oci": archives.image}
@@ -30,7 +30,7 @@ def main():
     with tempfile.TemporaryDirectory() as work, ProcessPoolExecutor() as pool:
         output = options.output.resolve()
         build = Build(Path(work), output, options.arch, options.release, for_rpmbuild)
-        tree.make(build)
+        contents.make(build)
         for job in [pool.submit(FORMS[form], build) for form in options.forms or FORMS]:
             for path in job.result():
                 print(path.relative_to(PROJECT) if path.is_relative_to(PROJECT) else path)

@@ -8,7 +8,8 @@ import sys
 
 import binaries
 import components
-from common import GO_ARCH, PROGRAMS, VERSION, copy, launcher, write, write_tar
+import launchers
+from common import GO_ARCH, PROGRAMS, VERSION, copy, write, write_tar
 
 MAX_TARBALL = 30 << 20
 OCI = "application/vnd.oci.image"
@@ -16,7 +17,7 @@ OCI = "application/vnd.oci.image"
 
 def tarball(build):
     path = build.output / f"{build.name}.tar.gz"
-    write_tar(path, "w:gz", build.tree, build.name, compresslevel=6)
+    write_tar(path, "w:gz", build.folder, build.name, compresslevel=6)
     if path.stat().st_size > MAX_TARBALL:
         path.unlink()
         sys.exit(f"{path.name} would be larger than {MAX_TARBALL >> 20} MiB")
@@ -24,16 +25,16 @@ def tarball(build):
 
 
 def image(build):
-    """The tree at /opt/gpuhook, and a C library. It has no shell."""
+    """The build at /opt/gpuhook, and a C library. It has no shell."""
     root, layout = build.work / "image", build.work / "layout"
     (glibc,) = components.conda("image", build)
     (source,) = glibc.folder.glob("*/sysroot/lib64")
     for place in (binaries.LOADERS[build.arch], *(f"lib64/{n}" for n in binaries.GLIBC_PARTS)):
         copy(source / os.path.basename(place), root / place)
-    copy(build.tree, root / "opt/gpuhook")
+    copy(build.folder, root / "opt/gpuhook")
     components.credit([glibc], root / "opt/gpuhook/share/licenses")
     for program in PROGRAMS:
-        text = launcher(program, "#!/opt/gpuhook/python/bin/python3 -IS")
+        text = launchers.without_shell(program, "/opt/gpuhook/python/bin/python3")
         write(root / "usr/bin" / program, text, 0o755)
     (root / "tmp").mkdir()
 

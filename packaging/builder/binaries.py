@@ -4,7 +4,7 @@ import os
 import re
 import sys
 
-from common import GLIBC, run
+from common import GLIBC, run, tool
 
 GLIBC_PARTS = ("libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1")
 GLIBC_PARTS += ("libutil.so.1",)
@@ -21,9 +21,8 @@ def below(folder):
 
 
 def strip(folder, arch):
-    program = "strip" if arch == os.uname().machine else f"{arch}-linux-gnu-strip"
     for path in below(folder):
-        run(program, "--strip-unneeded", "--remove-section=.comment", path)
+        run(tool("strip", arch), "--strip-unneeded", "--remove-section=.comment", path)
         # Some look for files where they were built, and a user of the host could own that folder.
         nowhere = b"/dev/null/".ljust(len(BUILT_IN), b"_")
         path.write_bytes(path.read_bytes().replace(BUILT_IN, nowhere))

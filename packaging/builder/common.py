@@ -19,9 +19,7 @@ GO_ARCH = {"x86_64": "amd64", "aarch64": "arm64"}
 NOW = int(os.environ.get("SOURCE_DATE_EPOCH") or time.time())
 PROGRAMS = {"gpuhook": "cli", "gpuhook-hook": "hook", "gpuhook-runc": "shim"}
 PROGRAMS["gpuhook-cdi-hook"] = "cdi_hook"
-
-# The first of a CDI spec's calls does the work of all, and leaves this. See admin/cdi_steps.py.
-CDI_DONE = "dev/.gpuhook-cdi"
+UV = PROJECT / ".tools/bin/uv"
 
 
 @dataclass
@@ -37,7 +35,7 @@ class Build:
         return f"gpuhook-{VERSION}-linux-{self.arch}"
 
     @property
-    def tree(self):
+    def folder(self):
         return self.work / self.name
 
 
@@ -66,10 +64,8 @@ def link(path, target):
     path.symlink_to(target)
 
 
-def launcher(program, head):
-    if program == "gpuhook-cdi-hook":  # for the shell, which is in the container's root under runc
-        head = head.replace("''':'\n", f"''':'\nif [ -e {CDI_DONE} ]; then exit 0; fi\n")
-    return f"{head}\nimport gpuhook_packed\nfrom gpuhook.{PROGRAMS[program]} import main\nmain()\n"
+def tool(name, arch):
+    return name if arch == os.uname().machine else f"{arch}-linux-gnu-{name}"
 
 
 def write_tar(path, mode, folder, name, **options):

@@ -54,8 +54,8 @@ if [ "$1" = install ] && [ -e $file.removed ]; then mv $file.removed $file; fi
 def write(build):
     version = f"{VERSION}-{build.release}"
     main, single = build.work / "deb/gpuhook", build.work / "deb/gpuhook-single-tenant"
-    system.install(build.tree, main, version)
-    system.install_single_tenant(build.tree, single)
+    system.install(build.folder, main, version)
+    system.install_single_tenant(build.folder, single)
     installed, removing = (
         (PACKAGING / f"scripts/{name}.sh").read_text() for name in ("installed", "removing")
     )
@@ -102,7 +102,7 @@ def _wrap(build, root, arch, fields, scripts):
 def _add_debians_documents(build, root, version):
     folder = root / "usr/share/doc" / root.name
     others = "\nThe bundled components and their licences are in /usr/share/licenses/gpuhook.\n"
-    put(folder / "copyright", (build.tree / "share/licenses/LICENSE").read_text() + others)
+    put(folder / "copyright", (build.folder / "share/licenses/LICENSE").read_text() + others)
     entry = f"gpuhook ({version}) stable; urgency=medium\n\n  * See CHANGELOG.md.\n\n"
     entry += f" -- {MAINTAINER}  {email.utils.formatdate(NOW).replace('-0000', '+0000')}\n"
     put(folder / "changelog.Debian.gz", gzip.compress(entry.encode(), mtime=0))

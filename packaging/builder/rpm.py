@@ -9,7 +9,12 @@ from common import PACKAGING, VERSION, run
 
 def write(build):
     top = build.work / "rpm"
-    macros = {"_topdir": top, "packaging": PACKAGING, "tree": build.tree, "builder": sys.executable}
+    macros = {
+        "_topdir": top,
+        "packaging": PACKAGING,
+        "folder": build.folder,
+        "builder": sys.executable,
+    }
     macros |= {"gpuhook_version": VERSION, "gpuhook_release": build.release}
     options = [f"--define={name} {value}" for name, value in macros.items()]
     options += [f"--target={build.arch}-linux", *build.for_rpmbuild]

@@ -1,12 +1,13 @@
-"""The tree at the system's own paths, for the RPM and the deb alike.
+"""The build at the system's own paths, for the RPM and the deb alike.
 
-usage: system.py TREE ROOT VERSION-RELEASE
+usage: system.py FOLDER ROOT VERSION-RELEASE
 """
 
 import sys
 from pathlib import Path
 
-from common import PROGRAMS, PROJECT, copy, launcher, link, write
+import launchers
+from common import PROGRAMS, PROJECT, copy, link, write
 
 SINGLE_TENANT_SETTINGS = "etc/gpuhook/conf.d/50-single-tenant.toml"
 DOCKERS_HOOK = "usr/bin/nvidia-container-runtime-hook"
@@ -17,42 +18,31 @@ TOOLKIT_NAMES = {
     "nvidia-ctk": "gpuhook-cdi-hook",
 }
 UNITS = "usr/lib/systemd/system"
-HEAD = """#!{0} -IS
-import posix, sys
-# An upgrade can replace this file after the kernel has read the first line of the old one.
-if sys.executable != "{0}":
-    posix.execv("{0}", ["{0}", "-IS", *sys.argv])"""
-BY_SHELL = """#!/bin/sh
-''':'
-exec {0} -IS -- "$0" "$@"
-'''
-"""
 
 
-def install(tree, root, build):
+def install(folder, root, build):
     # A folder for each build, so that an upgrade never mixes two versions' modules. Files are put
     # in place in order of name: this folder, the launchers in libexec, and the hooks.d file in
     # share. So nothing is called before it is whole.
     private = f"usr/lib64/gpuhook/{build}"
-    copy(tree / "python", root / private)
+    copy(folder / "python", root / private)
     for program in PROGRAMS:
-        head = BY_SHELL + HEAD.partition("\n")[2] if program == "gpuhook-cdi-hook" else HEAD
-        text = launcher(program, head.format(f"/{private}/bin/python3"))
+        text = launchers.installed(program, f"/{private}/bin/python3")
         write(root / "usr/libexec/gpuhook" / program, text, 0o755)
         link(root / "usr/bin" / program, f"../libexec/gpuhook/{program}")
     for name in ("man", "bash-completion", "zsh", "fish", "gpuhook", "doc"):
-        copy(tree / "share" / name, root / "usr/share" / name)
-    copy(tree / "share/licenses", root / "usr/share/licenses/gpuhook")
+        copy(folder / "share" / name, root / "usr/share" / name)
+    copy(folder / "share/licenses", root / "usr/share/licenses/gpuhook")
     copy(PROJECT / "hooks.d", root / "usr/share/containers/oci/hooks.d")
-    copy(tree / "share/settings/config.toml", root / "etc/gpuhook/config.toml")
+    copy(folder / "share/settings/config.toml", root / "etc/gpuhook/config.toml")
     (root / "etc/gpuhook/conf.d").mkdir(exist_ok=True)
-    copy(tree / "share/units", root / UNITS)
+    copy(folder / "share/units", root / UNITS)
     for unit in ("gpuhook-warm.service", "gpuhook-warm.path"):
         link(root / UNITS / "multi-user.target.wants" / unit, f"../{unit}")
 
 
-def install_single_tenant(tree, root):
-    copy(tree / "share/settings/single-tenant.toml", root / SINGLE_TENANT_SETTINGS)
+def install_single_tenant(folder, root):
+    copy(folder / "share/settings/single-tenant.toml", root / SINGLE_TENANT_SETTINGS)
     link(root / DOCKERS_HOOK, "gpuhook-hook")
 
 
@@ -62,8 +52,8 @@ def install_toolkit_names(root):
 
 
 if __name__ == "__main__":
-    tree, root = map(Path, sys.argv[1:3])
-    install(tree, root, sys.argv[3])
-    install_single_tenant(tree, root)
+    folder, root = map(Path, sys.argv[1:3])
+    install(folder, root, sys.argv[3])
+    install_single_tenant(folder, root)
     (root / DOCKERS_HOOK).unlink()  # RPM lets two packages have the same link
     install_toolkit_names(root)

@@ -1,20 +1,18 @@
-"""A real cluster for each way in: a control plane on this machine, and a QEMU guest as its node.
+"""A real cluster for each way in: a control plane and a node, in namespaces on this machine.
 
 GPUHOOK_CRIO=/path/to/crio (with pinns beside it) adds CRI-O.
 """
 
 import os
-import tempfile
-from pathlib import Path
+import shutil
 
 import pytest
-from support import control_plane, guests, pods
+from support import control_plane, pods, real_files
 from support import node as nodes
-from support.real_files import CACHE
 
 # The engine, its runtime, and how gpuhook gets there.
 WAYS = [
-    "containerd2-newrunc-chart",
+    "containerd2-runc-chart",
     "containerd2-crun-chart",
     "crio-crun-chart",
     "containerd1-runc-package",
@@ -40,53 +38,62 @@ def pytest_collection_modifyitems(items):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if report.failed and nodes.Node.latest and nodes.Node.latest.boot_id():
+    if report.failed and nodes.Node.latest and nodes.Node.latest.is_up():
         report.sections.append(("the cluster", nodes.Node.latest.troubles()))
     return report
 
 
 @pytest.fixture(scope="session")
-def disk(archive, nvml_library):
-    if reason := guests.lack():
-        pytest.skip(reason)
-    guests.image(), control_plane.helm()
-    with tempfile.TemporaryDirectory(dir=CACHE) as work:
-        (payload := Path(work, "payload")).mkdir()
-        nodes.gather_payload(payload, archive, nvml_library)
-        guests.write_disk(payload, nodes.BOOT, f"{work}/disk")
-        control_plane.enter_private_network()
-        yield f"{work}/disk"
+def payload(archive, nvml_library, scratch):
+    if not os.path.exists("/usr/lib/cni/ptp"):
+        pytest.skip("the node needs Debian's containernetworking-plugins")
+    control_plane.helm(), real_files.need("debian-13")
+    (folder := scratch / "payload").mkdir()
+    nodes.gather_payload(folder, archive, nvml_library)
+    control_plane.enter_private_network()
+    return folder
 
 
-@pytest.fixture(scope="session", params=WAYS)
-def node(request, disk, scratch):
+@pytest.fixture(
+    scope="session", params=[pytest.param(w, marks=pytest.mark.xdist_group(w)) for w in WAYS]
+)
+def node(request, payload, scratch):
     engine, runtime, way_in = request.param.split("-")
     if engine == "crio" and "GPUHOOK_CRIO" not in os.environ:
         pytest.skip("set GPUHOOK_CRIO to a CRI-O binary")
     (folder := scratch / request.param).mkdir()
-    with (
-        control_plane.started(folder) as cluster,
-        nodes.booted(cluster, engine, runtime, disk) as node,
-    ):
+    with control_plane.started(folder) as cluster:
+        node = nodes.Node(cluster, engine, runtime, payload)
         node.has_chart = way_in == "chart"
-        if node.order("sh", f"{node.program} --version && {nodes.RUNTIMES[runtime]} --version")[0]:
-            pytest.skip(f"Debian testing's {engine} or {runtime} does not run in the guest")
+        try:
+            _bring_up(node)
+            yield node
+        finally:
+            node.cut_power()
+    shutil.rmtree(folder)
+
+
+def _bring_up(node):
+    node.boot()
+    try:
         node.configure()
         if not node.has_chart:
             node.sh("dpkg --install /payload/gpuhook_*.deb")
-            said = node.sh(f"gpuhook setup {engine.rstrip('12')}")
-            assert ("nothing to change" in said) == (engine == "crio")
-            node.sh(f"gpuhook setup {engine.rstrip('12')} --nvidia-runtime")
-        node.daemon("engine", node.program)
+            said = node.sh(f"gpuhook setup {node.name}")
+            assert ("nothing to change" in said) == (node.name == "crio")
+            node.sh(f"gpuhook setup {node.name} --nvidia-runtime")
+        node.start_engine()
         node.load("image.tar")
         node.start_kubelet()
         if node.has_chart:
             node.load("*.oci.tar")
-            pods.install(cluster)
+            pods.install(node.cluster)
         node.start_plugins()
         if node.has_chart:
-            pods.await_rollout(cluster)
-        yield node
+            pods.await_rollout(node.cluster)
+    except Exception:
+        print(node.troubles())
+        raise
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import json
 import pytest
 from support import pods
 from support.container import verdicts
+from support.cri import Cri
 from support.pods import ONE_GPU
-from support.programs import wait_for
 
 STRATEGIES = ("markers", "specs")
 RESTRICTED = {
@@ -40,6 +40,7 @@ def test_pods_get_disjoint_gpus_whatever_their_image_says(node):
     names = ("markers-one", "specs-one", "none")
     libraries = [node.execute(pod, "probe dlopen libcuda.so.1") for pod in names]
     assert ["gpuhook" in path for path in libraries] == [True, True, False]
+    assert node.execute("markers-one", "probe cuda libcuda.so.1").split() == ["12040", "1"]
 
 
 def test_a_restricted_pod_opens_gdrdrv(node):
@@ -47,30 +48,19 @@ def test_a_restricted_pod_opens_gdrdrv(node):
         assert verdicts(node.execute(f"{strategy}-restricted", "probe open /dev/gdrdrv")) == [True]
 
 
-def test_grants_outlast_the_cpu_manager_and_a_reload(node, cluster):
-    def cpus(pod):
-        return node.execute(pod, "grep Cpus_allowed_list /proc/self/status").split()[-1]
-
-    assert cpus("markers-mig") == "0-1"
-    limits = {"cpu": 1, "memory": "200Mi", "nvidia.com/gpu": 1}
-    pods.start(cluster, {"guaranteed": {"resources": {"limits": limits}}})
-    names = ("guaranteed", "markers-mig", "specs-mig")
-    wait_for(lambda: list(map(cpus, names)) == ["1", "0", "0"], 200)
-    node.sh("systemctl daemon-reload")
+def test_grants_outlast_an_update(node, cluster):
     listed = json.loads(pods.gpuhook(node, "status", "--json"))["containers"]
-    for entry in listed:  # a sibling in each pod's slice, for the reload to take effect
-        path = node.sh(f"cat /proc/{entry['pid']}/cgroup").strip().split("/")
-        above = [part for part in path if part.endswith(".slice")][-1]
-        node.sh(f"systemd-run --quiet --scope --slice={above} true")
-    assert len(listed) == 9 and "holds" in pods.gpuhook(node, "status")
+    engine = Cri(f"/proc/{node.pid()}/root/run/{node.name}/{node.name}.sock")
+    for entry in listed:  # as the kubelet's CPU manager does
+        engine.update(entry["container"])
+    assert len(listed) == 8 and "holds" in pods.gpuhook(node, "status")
     for entry in listed:
         pod = entry["pod"].removeprefix("default/")
         assert all(verdicts(node.execute(pod, "probe open " + " ".join(entry["devices"])))), pod
-    assert len(node.minors("guaranteed")) == 1
     caps = [set(node.execute(f"{s}-mig", "ls /dev/nvidia-caps").split()) for s in STRATEGIES]
     assert [len(names) for names in caps] == [2, 2] and not caps[0] & caps[1]
     assert "repaired" not in node.sh("cat /var/log/gpuhook.log")
-    pods.delete(cluster, "guaranteed", *(f"{s}-{n}" for s in STRATEGIES for n in list(PODS)[1:]))
+    pods.delete(cluster, *(f"{s}-{n}" for s in STRATEGIES for n in list(PODS)[1:]))
 
 
 def test_the_owner_sees_why_a_pod_is_refused(cluster):

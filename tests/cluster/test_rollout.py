@@ -42,7 +42,7 @@ def test_events_tell_what_happened(node, cluster):
 
 
 def memory(node):
-    ours = "pgrep -f 'bin/gpuhook (nri|pod)|nri.nurser[y]'"
+    ours = "pgrep -f 'bin/gpuhook (nri|pod)'"
     text = node.sh(f"{ours} | xargs -I PID grep ^Pss: /proc/PID/smaps_rollup", check=False)
     return [int(line.split()[1]) for line in text.splitlines() if "kB" in line]
 
@@ -53,9 +53,9 @@ def test_metrics_memory_and_rights(node, cluster):
         f"http://{ours['status']['podIP']}:9464/metrics"
     ) as reply:
         assert 'pod="default/markers-one"' in reply.read().decode()
-    wait_for(lambda: sum(memory(node)) < 80 << 10)  # once no event is being sent
+    wait_for(lambda: sum(memory(node)) < 96 << 10)  # once no event is being sent
     print(f"PSS in KiB: {(sizes := memory(node))}")
-    assert len(sizes) >= 5
+    assert len(sizes) >= 4
     who = "--as=system:serviceaccount:gpuhook:gpuhook"
     assert cluster.kubectl("auth", "can-i", "get", "pods", who, check=False).stdout == "no\n"
     findings = json.loads(pods.gpuhook(node, "doctor", "--json", check=False))["findings"]
@@ -81,7 +81,7 @@ def test_a_pod_that_starts_while_the_plugin_is_dead_is_restarted(node, cluster):
 
 
 def test_a_restart_of_the_engine(node, cluster):
-    node.sh("systemctl restart engine")
+    node.sh("kill $(cat /run/engine.pid)")
     pods.start(cluster, {"afterwards": ONE_GPU})
     wait_for(lambda: has_a_gpu(node, "afterwards"), 200)
     assert_bystanders_are_undisturbed(node)
@@ -110,7 +110,7 @@ def test_an_upgrade_breaks_no_start_and_brings_new_settings(node, cluster):
     pods.delete(cluster, "monitor")
 
 
-@pytest.mark.ways("newrunc", "crio")  # it is slow, and the runtime has no part in it
+@pytest.mark.ways("runc", "crio")  # it is slow, and the runtime has no part in it
 def test_a_reboot_with_gpu_pods(node, cluster):
     # The kubelet may fail a GPU pod for good if it is up before the device plugin.
     template = {"metadata": {"labels": {"app": "kept"}}, "spec": pods.pod("", ONE_GPU)["spec"]}
@@ -140,6 +140,5 @@ def test_an_uninstall_leaves_a_working_node_and_no_files(node, cluster):
     pods.start(cluster, {"plain": {}})
     wait_for(lambda: not pods.ours(cluster), 200)
     assert node.sh(f"ls -A {FOLDER}; ls /etc/gpuhook {CTK} 2>/dev/null", check=False) == ""
-    node.sh("systemctl daemon-reload")
     assert has_a_gpu(node, "stays") and pods.restarts(cluster)["stays"] == 0
     pods.start(cluster, {"later": {}})

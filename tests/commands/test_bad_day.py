@@ -123,11 +123,17 @@ def test_our_spec_with_stale_numbers(host):
 @pytest.mark.parametrize(
     ("edits", "fault"),
     [
-        ({"hooks": [{"path": "/usr/bin/nvidia-ctk-gone"}]}, "which is missing"),
+        (
+            {"hooks": [{"hookName": "prestart", "path": "/usr/bin/nvidia-ctk-gone"}]},
+            "which is missing",
+        ),
         ({"hooks": [{"hookName": "createContainer", "path": "/bin/true"}]}, "no env"),
         ({"deviceNodes": [{"path": "/dev/nvidia0", "major": 195}]}, "nvidia0 has another number"),
         ({"deviceNodes": [{"path": "/dev/nvidia3"}]}, "nvidia3 has another number"),
-        ({"mounts": [{"hostPath": f"{DRIVER}/libcuda.so.1.2"}]}, "libcuda.so.1.2 is gone"),
+        (
+            {"mounts": [{"hostPath": f"{DRIVER}/libcuda.so.1.2", "containerPath": "/a"}]},
+            "libcuda.so.1.2 is gone",
+        ),
         ({"deviceNodes": [{"path": "/dev/nvidia2", "major": 195, "minor": 2}]}, ""),
         ({"deviceNodes": 3, "hooks": {}, "mounts": None}, ""),
     ],

@@ -140,7 +140,8 @@ def test_nvidias_runtime_beside_the_default(doctor, path, text):
 
 def test_every_kind_of_cdi_spec_in_every_folder(doctor):
     put(ROOT, "/run/cdi/a.yaml", "# kind: x\n'kind': management.nvidia.com/gpu")
-    put(ROOT, "/run/odd/b.json", '{"kind": "a.b/c", "devices": [{"path": "/dev/nvidia0"}]}')
+    edits = {"deviceNodes": [{"path": "/dev/nvidia0"}]}
+    put(ROOT, "/run/odd/b.json", json.dumps({"kind": "a.b/c", "containerEdits": edits}))
     put(ROOT, "/run/cdi/c.yaml", "kind: other.com/fpga # not kind: nvidia.com/gpu")
     put(ROOT, "/etc/crio/crio.conf.d/1", '[crio.runtime]\ncdi_spec_dirs = ["/run/odd"]')
     found = doctor()

@@ -1,13 +1,15 @@
 """`gpuhook status`, `repair` and `watch`."""
 
 import json
+import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from support.container import revoke
 from support.images import put
-from support.programs import BIN, gpuhook, log, wait_for
+from support.programs import BIN, gpuhook, log, run, wait_for
 
 from gpuhook import sim
 
@@ -75,11 +77,44 @@ def test_watch_repairs_and_keeps_caches_specs_and_metrics_current(make, host, nv
             nvml.add_mig(1, 0, 3, "MIG-abc")
             wait_for(lambda: "MIG-abc" in spec.read_text(), 20)
             wait_for(
-                lambda: metrics.exists() and "gpuhook_repairs_total 1\n" in metrics.read_text(), 20
+                lambda: metrics.exists() and "gpuhook_repairs_total 1.0\n" in metrics.read_text(),
+                20,
             )
         finally:
             watcher.terminate()
-    assert container.minors() == [2] and "gpuhook_lost_grants 0\n" in metrics.read_text()
+    assert container.minors() == [2] and "gpuhook_lost_grants 0.0\n" in metrics.read_text()
     calls = nvml.calls()
     make("MIG-abc", env=["NVIDIA_REQUIRE_CUDA=cuda>=12"]).start()
     assert nvml.calls() == calls
+
+
+# In a network namespace of its own, root may have the kernel send an event that no one else hears.
+ANNOUNCE = """import socket, struct, sys
+for subsystem in sys.argv[1:]:
+    body = b"add@/x\\0ACTION=add\\0SUBSYSTEM=%b\\0" % subsystem.encode()
+    header = struct.pack("IHHII", 16 + len(body), 16, 1, 1, 0)
+    socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, 15).sendto(header + body, (0, 0))
+"""
+
+
+@pytest.mark.parametrize("burst", [["net", "module"], ["net"] * 9000])
+def test_watch_wakes_for_a_drivers_event_and_after_lost_ones(make, host, burst):
+    container, metrics = make("0").start(), Path("/run/gpuhook.prom")
+    command = [
+        "unshare",
+        "--net",
+        BIN / "gpuhook",
+        "watch",
+        "--interval=3600",
+        f"--metrics={metrics}",
+    ]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as watcher:
+        try:
+            for _ in range(2):  # the socket is still of use after the first
+                wait_for(metrics.exists, 20)
+                metrics.unlink(), revoke(container), watcher.send_signal(signal.SIGSTOP)
+                run("nsenter", "--net", "-t", watcher.pid, sys.executable, "-c", ANNOUNCE, *burst)
+                watcher.send_signal(signal.SIGCONT)
+                wait_for(lambda: container.minors() == [2], 20)
+        finally:
+            watcher.kill()

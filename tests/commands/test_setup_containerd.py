@@ -45,7 +45,7 @@ CASES = {
     "2, the older format": {MAIN: f"version = 2\n{TOP}{CRI_2}"},
 }
 
-pytestmark = pytest.mark.parametrize("runtime", ["runc-v1"], indirect=True)
+pytestmark = pytest.mark.parametrize("runtime", ["runc"], indirect=True)
 
 
 @pytest.fixture

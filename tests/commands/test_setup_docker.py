@@ -21,7 +21,7 @@ CASES = {
     "AMD's wrapper, uninstalled": {"path": "amd-container-runtime", "runtimeArgs": ["--its-own"]},
 }
 
-pytestmark = pytest.mark.parametrize("runtime", ["runc-v1"], indirect=True)
+pytestmark = pytest.mark.parametrize("runtime", ["runc"], indirect=True)
 
 
 @pytest.fixture

@@ -42,7 +42,7 @@ GPUS = {
     'device=3,"capabilities=compute,utility"': [1],
     "driver=nvidia,device=1": [3],
 }
-pytestmark = pytest.mark.parametrize("runtime", ["runc-v1"], indirect=True)
+pytestmark = pytest.mark.parametrize("runtime", ["runc"], indirect=True)
 
 
 @pytest.fixture

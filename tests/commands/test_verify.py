@@ -30,7 +30,7 @@ def verify(*options, **more):
     return report, verdicts
 
 
-@pytest.mark.parametrize("runtime", ["runc-v2", "crun-v1"], indirect=True)
+@pytest.mark.parametrize("runtime", ["runc-v2", "crun"], indirect=True)
 def test_each_gpu_is_checked_and_nothing_is_left(host, runtime, tmp_path):
     install_libraries("!access(path, R_OK)")
     mounts = Path("/proc/self/mountinfo").read_text()

@@ -104,3 +104,10 @@ def test_the_shim_leaves_an_unreadable_bundle_without_a_request_to_the_runtime(h
     run(SHIM, "create", "-b", tmp_path, "id")
     put(tmp_path, "config.json", '{"destination": "/var/run/nvidia-container-devices/0"')
     assert "not valid JSON" in run(SHIM, "create", "-b", tmp_path, "id", check=False).stderr
+
+
+def test_an_unforeseen_error_is_logged_with_its_traceback_and_shown_without(make):
+    code = "import gpuhook.apply.nodes as nodes; nodes.add = lambda *_, **__: 1 / 0"
+    assert "internal error ZeroDivisionError" in with_setup_code(make("0"), code).refusal()
+    assert "apply/__init__.py" in log()[-1]["traceback"]
+    assert make("9").refusal() and "traceback" not in log()[-1]

@@ -11,6 +11,8 @@ from support.programs import HOOK, SHIM, gpuhook, log, run
 
 from gpuhook.diagnose import containers
 
+pytestmark = pytest.mark.usefixtures("warmth")
+
 
 def call_hook(state, *args, **options):
     def cap_memory():
@@ -95,3 +97,10 @@ def test_an_oversized_loader_cache_is_refused(make):
     container = make("0")
     os.truncate(container.rootfs / "etc/ld.so.cache", 1 << 30)
     assert "larger than 16 MiB" in container.refusal()
+
+
+@pytest.mark.parametrize("text", ['[["/a"], {', "[1 2]", "[[], {}] x", '["\\x"]', "\xff"])
+def test_a_torn_list_of_our_places_in_the_image(make, text):
+    container = make("0")
+    put(container.rootfs, "usr/lib/gpuhook/placed.json", text.encode("latin-1"))
+    assert is_whole(container.start())

@@ -22,7 +22,7 @@ USUAL = [
     "disable-device-node-modification",
     "update-application-profile",
 ]
-both = pytest.mark.parametrize("runtime", ["runc-v2", "crun-v1"], indirect=True)
+both = pytest.mark.parametrize("runtime", ["runc-v2", "crun"], indirect=True)
 
 
 @pytest.fixture

@@ -78,7 +78,7 @@ def test_podman_through_our_cdi_specs(podman, host):
     assert listing.split() == ["/dev/dri/renderD140", "/dev/kfd"]
 
 
-@pytest.mark.parametrize("runtime", ["runc-v1"], indirect=True)
+@pytest.mark.parametrize("runtime", ["runc"], indirect=True)
 @pytest.mark.parametrize("through", ["hook", "shim"])
 def test_containerd(host, subject, through):
     if not shutil.which("containerd"):

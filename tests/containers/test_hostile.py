@@ -16,6 +16,9 @@ from support.programs import log, run
 from gpuhook.sim.library import shared_object
 from gpuhook.vendors.nvidia.search import MULTIARCH
 
+pytestmark = pytest.mark.usefixtures("warmth")
+
+
 SECRET = "the host's secret"
 LEAVES = [
     "/etc/ld.so.cache",
@@ -191,7 +194,7 @@ def test_paths_that_are_swapped_while_the_hook_runs(make, outside, kind):
     )
 
 
-@pytest.mark.parametrize("runtime", ["runc-v2", "crun-v1"], indirect=True)
+@pytest.mark.parametrize("runtime", ["runc-v2", "crun"], indirect=True)
 @pytest.mark.parametrize("stage", ["createRuntime", "prestart", "createContainer"])
 def test_the_containers_env_and_files_do_not_reach_the_hook(make, host, stage):
     witness = host.path("/run/witness")

@@ -7,8 +7,8 @@ from support.programs import SHIM, gpuhook, hook_entry, log, run
 
 NO_GPU = {"_json"}
 GPU = NO_GPU | {"os", "stat", "posixpath", "genericpath", "_collections_abc"}
-GPU |= {"abc", "_abc", "errno", "_struct", "_ctypes", "_stat"}
-FIRST = {"hook", "oci", "oci.bundle", "core", "core.request", "vendors", "base", "base.fastjson"}
+GPU |= {"abc", "_abc", "errno", "_struct", "_ctypes", "_stat", "prctl", "_prctl"}
+FIRST = {"hook", "oci", "oci.bundle", "core", "core.requests", "vendors", "base", "base.fastjson"}
 FIRST |= {"base.cpython", "model", "model.errors", "model.rules", "model.spec"}
 
 

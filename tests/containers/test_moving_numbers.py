@@ -120,7 +120,7 @@ def test_with_the_driver_gone_nothing_holds_and_nothing_is_taken(make, host):
     assert status()["lost"] == [] and container.minors() == [2]
 
 
-@pytest.mark.parametrize("runtime", ["runc-v1"], indirect=True)
+@pytest.mark.parametrize("runtime", ["runc"], indirect=True)
 def test_repair_reaches_the_containers_own_cgroups_whatever_else_changed(make, host):
     container = make("0").start()
     top = Path(CGROUPS, "devices", container.id)

@@ -17,7 +17,7 @@ from support.programs import SHIM, gpuhook, hook_entry, log, run
 from gpuhook.diagnose import containers
 from gpuhook.oci import arguments
 
-everywhere = pytest.mark.parametrize("runtime", ["runc-v1", "runc-v2", "crun-v1"], indirect=True)
+everywhere = pytest.mark.parametrize("runtime", ["runc-v1", "runc-v2", "crun"], indirect=True)
 
 
 @pytest.fixture
@@ -215,7 +215,7 @@ def test_broken_settings_do_not_change_the_runtime(recorder, host, mistake):
     assert run(SHIM, "list", check=False).returncode == 42
 
 
-crun = pytest.mark.parametrize("runtime", ["crun-v1"], indirect=True)
+crun = pytest.mark.parametrize("runtime", ["crun"], indirect=True)
 DENY_ALL = {"devices": [{"allow": False, "access": "rwm"}]}
 
 

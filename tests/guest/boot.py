@@ -42,7 +42,7 @@ else
 fi
 if [ -e /sys/fs/selinux/enforce ]; then restorecon -R /usr/lib64 /usr/libexec /etc/gpuhook; fi
 mkdir /opt/lib
-cp -a /usr/lib64/gpuhook/*/lib/python*/site-packages/gpuhook /opt/lib
+(cd /usr/lib64/gpuhook/*/lib/python*/site-packages && cp -a gpuhook prctl.py _prctl.so /opt/lib)
 modprobe overlay
 echo >/proc/sys/kernel/modprobe # else each open() of a node without a driver runs it
 export PYTHONPATH=/opt/lib:/payload/tests GPUHOOK_BIN=/usr/bin HOME=/root
@@ -58,6 +58,7 @@ def gather_payload(payload):
             PROJECT / name, payload / name, ignore=shutil.ignore_patterns("__pycache__")
         )
     (payload / "tests/conftest.py").unlink()  # the guest's own takes its place
+    shutil.copytree(guests.python(), payload / "python", symlinks=True)
     (payload / "bin").mkdir()
     if gdrcopy := os.environ.get("GPUHOOK_GDRCOPY"):
         for name in ("gdrdrv.ko", "libgdrapi.so.2"):
@@ -115,7 +116,9 @@ def main():
     if reason := guests.lack():
         print(f"Skipped: {reason}.")
         return 0
-    pytest = f"python3 -m pytest -v --tb=short --no-summary --color=no {shlex.join(options)}"
+    pytest = (
+        f"{guests.PYTHON} -m pytest -v --tb=short --no-summary --color=no {shlex.join(options)}"
+    )
     return run_scripts({name: f"{pytest} {GUESTS[name][2]}" for name in names or GUESTS})
 
 

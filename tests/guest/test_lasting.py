@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import sys
 from pathlib import Path
 
 import pytest
@@ -151,12 +152,12 @@ def test_a_withdrawn_number_stays_so_after_a_reload(make, host):
 
 
 def without_the_cure(container):
-    code = "import sys; sys.path.append('/opt/lib'); import gpuhook.apply.cgroup, gpuhook.hook; "
+    code = f"import sys; sys.path = {sys.path}; import gpuhook.apply.cgroup, gpuhook.hook; "
     code += "c = gpuhook.apply.cgroup; L = c.Lasting; c.Lasting = lambda *_: L(None, [], []); "
     code += "gpuhook.hook.main()"
     container.config["hooks"]["createRuntime"][0] |= {
-        "path": "/usr/bin/python3",
-        "args": ["python3", "-ISc", code],
+        "path": sys.executable,
+        "args": [sys.executable, "-ISc", code],
     }
     return container
 

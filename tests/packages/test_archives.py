@@ -64,7 +64,7 @@ def test_the_hook_serves_a_container_on_glibc_2_28(folder, make):
     assert container.start().minors() == [2] and log()[-1]["event"] == "granted"
 
 
-@pytest.mark.parametrize("runtime", ["runc-v1"], indirect=True)
+@pytest.mark.parametrize("runtime", ["runc"], indirect=True)
 def test_podman_loads_and_runs_the_image(host, runtime):
     need("podman")
     podman = ["podman", "--root=/run/p/root", "--runroot=/run/p/run", "--tmpdir=/run/p/tmp"]
@@ -76,7 +76,7 @@ def test_podman_loads_and_runs_the_image(host, runtime):
     assert "trust_env" in run(*start, "config", "schema").stdout
 
 
-@pytest.mark.parametrize("runtime", ["runc-v1"], indirect=True)
+@pytest.mark.parametrize("runtime", ["runc"], indirect=True)
 def test_docker_and_containerd_load_the_image(archive_of_ours, engine_files, runtime, newer):
     with cri.dockerd(newer, archive_of_ours) as docker:
         assert __version__ in docker("run", "--rm", "--network=none", IMAGE, "--version").stdout

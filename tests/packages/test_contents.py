@@ -36,7 +36,9 @@ def test_each_component_is_listed_with_its_licence(tmp_path):
     installed = {tuple(p.stem.lower().split("-")) for p in tmp_path.rglob("*.dist-info")}
     python = run(tmp_path / NAME / "python/bin/python3", "-V").stdout.split()[1]
     assert len(installed) > 5 and installed | {("python", python)} <= listed
-    for name, *_ in rows:
+    assert ["python-prctl", "1.8.1", "GPL-3.0-only"] in [row[:3] for row in rows]
+    assert {"COPYING", "_prctlmodule.c"} <= set(os.listdir(folder / "python-prctl"))
+    for name in (name for name, _, licence, _ in rows if licence != "blessing"):
         assert "copyright" in "".join(p.read_text() for p in (folder / name).iterdir()).lower()
 
 
@@ -73,14 +75,31 @@ def test_a_binary_that_needs_a_newer_glibc_fails_the_build(tmp_path):
 
 
 def test_a_download_with_another_hash_is_not_unpacked(tmp_path):
-    (tmp_path / "changed.whl").write_text("x")
-    address, target = f"file://{tmp_path}/changed.whl", tmp_path / "out"
+    (tmp_path / "changed.conda").write_text("x")
+    address, target = f"file://{tmp_path}/changed.conda", tmp_path / "out"
     result = run(PROJECT / "packaging/fetch", "0" * 64, address, target, check=False)
     assert "pinned hash" in result.stderr and result.returncode and not target.exists()
 
 
+def from_index(package, arch, folder):
+    code = (
+        f"import components as c; print(*c.from_index({package!r}, {arch!r}, c.Path('{folder}')))"
+    )
+    return run(sys.executable, "-Bc", code, cwd=PROJECT / "packaging/builder", check=False)
+
+
+def test_the_index_gives_a_usual_build_and_its_hash(tmp_path):
+    digest, address = from_index("python=3.15", "x86_64", tmp_path).stdout.split()
+    run(PROJECT / "packaging/fetch", digest, address, tmp_path / "python")
+    assert (tmp_path / "python/lib/python3.15/os.py").exists()
+    assert "has no python=2.99" in from_index("python=2.99", "x86_64", tmp_path).stderr
+
+
 def test_the_arm64_build_runs(tmp_path):
-    need("qemu-aarch64", "aarch64-linux-gnu-strip")
+    need("qemu-aarch64", "aarch64-linux-gnu-gcc")
+    for package in ("python=3.15", "libcap=2"):
+        if "has no" in (found := from_index(package, "aarch64", tmp_path)).stderr:
+            pytest.skip(found.stderr.strip())
     built = dist("--arch", "aarch64", "oci", name="arm64-packages")
     run("tar", "-C", tmp_path, "-xf", one(built, "*.oci.tar"))
     (layer,) = json.loads((tmp_path / "manifest.json").read_text())[0]["Layers"]

@@ -11,9 +11,8 @@ import pytest
 from .programs import run, wait_for
 from .real_files import built
 
-OURS, NODE, SERVICE, PODS = "192.0.2.1", "192.0.2.2", "198.51.100.1", "203.0.113.0/24"
-TAP = "node0"
-USERS = {"admin": "system:masters", "system:node:guest": "system:nodes"}
+OURS, SERVICE, PODS = "192.0.2.1", "198.51.100.1", "203.0.113.0/24"
+USERS = {"admin": "system:masters", "system:node:node": "system:nodes"}
 CONTROLLERS = """daemonset deployment replicaset job serviceaccount root-ca-cert-publisher namespace
 garbagecollector"""
 
@@ -40,10 +39,7 @@ def enter_private_network():
     for line in (
         "link set lo up",
         f"address add {SERVICE}/32 dev lo",  # the API's own service, with no kube-proxy
-        f"tuntap add {TAP} mode tap",
-        f"address add {OURS}/24 dev {TAP}",
-        f"link set {TAP} up",
-        f"route add {PODS} via {NODE}",
+        f"address add {OURS}/24 dev lo",
     ):
         run("ip", *line.split())
 

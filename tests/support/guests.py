@@ -4,9 +4,10 @@ import os
 import shutil
 import subprocess
 
-from .programs import PROJECT, TESTS
+from .programs import PROJECT, TESTS, run
 from .real_files import CACHE, built
 
+PYTHON = "/payload/python/bin/python3"
 HERE = TESTS / "guest"
 # In the guest's tree, at this machine's speed: the SELinux policy with our module in it.
 BUILD_POLICY = """set -e
@@ -49,10 +50,24 @@ def policy():
     )
 
 
+def python():
+    """One that runs from any folder, with pytest. The guests' own are older."""
+
+    def build(folder):
+        packages = ["-c", "conda-forge", "--always-copy", "python=3.15"]
+        run("micromamba", "create", "-qy", *packages, "-p", folder / "env", timeout=900)
+        install = [PROJECT / ".tools/bin/uv", "pip", "install", "--compile-bytecode"]
+        run(*install, f"--python={folder}/env/bin/python3", "pytest", "grpcio", timeout=900)
+
+    return built("guest-python", [], build) / "env"
+
+
 def lack():
     """Why this machine can have no guest, if so."""
-    if os.uname().machine != "x86_64" or not shutil.which("mmdebstrap"):
-        return "the guest is built with Debian's mmdebstrap, on x86-64"
+    if os.uname().machine != "x86_64" or not (
+        shutil.which("mmdebstrap") and shutil.which("micromamba")
+    ):
+        return "the guest is built with Debian's mmdebstrap and with micromamba, on x86-64"
     return ""
 
 

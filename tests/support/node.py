@@ -1,4 +1,4 @@
-"""A QEMU guest as the node of a cluster: systemd, an engine, and a kubelet."""
+"""The node of a cluster: an engine and a kubelet, in namespaces of their own on this machine."""
 
 import json
 import os
@@ -6,106 +6,156 @@ import shlex
 import shutil
 import socket
 import subprocess
-from contextlib import contextmanager
+import sys
 from pathlib import Path
 
-from . import control_plane, guests
+from gpuhook.apply.cgroup.group import MOUNT as CGROUPS
+from gpuhook.apply.cgroup.group import is_unified
+
+from . import control_plane, cri, real_files
 from .container import open_minors
-from .control_plane import NODE, OURS, PODS, TAP
+from .control_plane import OURS, PODS
 from .cri import IMAGE
 from .packages import dist
-from .programs import PROJECT, TESTS, wait_for
+from .programs import PROJECT, TESTS, children, wait_for
 
-AGENTS_PORT = 7000
+AGENT = ("127.0.0.1", 7000)
 PLUGINS_SOCKET = "/var/lib/kubelet/device-plugins/kubelet.sock"
-BOOT = f"""set -e
-device=$(ls /sys/class/net | grep ^e)
-ip address add {NODE}/24 dev $device
-ip link set $device up
-ip route add default via {OURS}
-sysctl -qw net.ipv4.ip_forward=1
-modprobe -a overlay veth
-echo >/proc/sys/kernel/modprobe # else each open() of a node without a driver runs it
-PYTHONPATH=/payload/tests:/payload/src HOME=/root python3 /payload/tests/guest/agent.py
-"""
 KUBELET = {
     "apiVersion": "kubelet.config.k8s.io/v1beta1",
     "kind": "KubeletConfiguration",
     "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
     "authorization": {"mode": "AlwaysAllow"},
-    "cgroupDriver": "systemd",
-    "cpuCFSQuota": False,  # a first quota can panic an emulated kernel with two CPUs
-    "cpuManagerPolicy": "static",
-    "cpuManagerReconcilePeriod": "3s",
-    "crashLoopBackOff": {"maxContainerRestartPeriod": "10s"},
+    "crashLoopBackOff": {"maxContainerRestartPeriod": "2s"},
     "featureGates": {"KubeletCrashLoopBackOffMax": True},
-    "reservedSystemCPUs": "0",
-    "makeIPTablesUtilChains": False,
     "evictionHard": {"memory.available": "1Mi"},
+    "imageGCHighThresholdPercent": 100,
+    "failSwapOn": False,
+    # These keep it from changing the machine.
+    "protectKernelDefaults": True,
+    "cgroupsPerQOS": False,
+    "enforceNodeAllocatable": [],
+    "oomScoreAdj": 0,
+    "makeIPTablesUtilChains": False,
+    "localStorageCapacityIsolation": False,
 }
 ADDRESSES = {"type": "host-local", "subnet": PODS, "routes": [{"dst": "0.0.0.0/0"}]}
 NETWORK = {"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "ptp", "ipam": ADDRESSES}]}
-RUNTIME = """
-[plugins."{plugin}".containerd.runtimes.runc]
+RUNTIME = """[{0}.containerd.runtimes.runc]
 runtime_type = "io.containerd.runc.v2"
-[plugins."{plugin}".containerd.runtimes.runc.options]
-SystemdCgroup = true
+[{0}.containerd.runtimes.runc.options]
 BinaryName = "{{runtime}}"
 """
-CONTAINERD_1 = f"""version = 2
-[plugins."io.containerd.grpc.v1.cri"]
-sandbox_image = "{IMAGE}"
-""" + RUNTIME.format(plugin="io.containerd.grpc.v1.cri")
+V2 = 'plugins."io.containerd.grpc.v1.cri"'
+CONTAINERD_1 = f'version = 2\n[{V2}]\nsandbox_image = "{IMAGE}"\n{cri.PLAIN}{RUNTIME.format(V2)}'
 CONTAINERD_2 = f"""version = 3
 imports = ["/etc/containerd/conf.d/*.toml"]
-[plugins."io.containerd.cri.v1.images".pinned_images]
-sandbox = "{IMAGE}"
-""" + RUNTIME.format(plugin="io.containerd.cri.v1.runtime")
+{cri.CRI_3}{RUNTIME.format(cri.V3)}"""
 CRIO = f"""[crio.image]
 pause_image = "{IMAGE}"
 pause_command = ""
 [crio.runtime]
+cgroup_manager = "cgroupfs"
+conmon_cgroup = "pod"
+apparmor_profile = "unconfined"
 disable_hostport_mapping = true
 pinns_path = "/payload/pinns"
-default_runtime = "crun"
-[crio.runtime.runtimes.crun]
+default_runtime = "{{name}}"
+[crio.runtime.runtimes.{{name}}]
 runtime_path = "{{runtime}}"
+monitor_cgroup = "pod"
 """
 ENGINES = {
     "containerd1": ("/usr/bin/containerd", "/etc/containerd/config.toml", CONTAINERD_1),
-    "containerd2": ("/opt/newer/usr/bin/containerd", "/etc/containerd/config.toml", CONTAINERD_2),
+    "containerd2": ("/payload/newer/containerd", "/etc/containerd/config.toml", CONTAINERD_2),
     "crio": ("/payload/crio", "/etc/crio/crio.conf.d/10-test.conf", CRIO),
 }
-RUNTIMES = {
-    "runc": "/usr/sbin/runc",
-    "newrunc": "/opt/newer/usr/sbin/runc",
-    "crun": "/usr/bin/crun",
-}
+# Takes from each config.json what a sandboxed machine or Debian 12's crun would refuse.
+WRAPPER = """#!/bin/sh
+for word; do
+    case $last in --bundle | -b) {python} -IS /payload/tame.py "$word/config.json" ;; esac
+    last=$word
+done
+exec {runtime} "$@"
+"""
+TAME = """import json, sys
+config = json.load(open(sys.argv[1])) | {"ociVersion": "1.0.2"}
+config["process"].pop("oomScoreAdj", None)
+config["linux"].get("resources", {}).pop("hugepageLimits", None)
+for names in config["process"].get("capabilities", {}).values():
+    names[:] = [name for name in names if name != "CAP_SYS_RESOURCE"]
+json.dump(config, open(sys.argv[1], "w"))
+"""
+# As a service manager would, it starts the daemon again whenever that ends.
+KEEP = 'while :; do "$@" & echo $! >/run/$0.pid; wait $!; sleep 1; done >>/var/log/$0.log 2>&1'
 PROBE = "probe open " + " ".join(f"/probe/{minor}" for minor in range(12))
 
 
 def gather_payload(payload, archive, nvml_library):
-    for source in (TESTS, PROJECT / "src"):
-        shutil.copytree(source, payload / source.name, ignore=shutil.ignore_patterns("__pycache__"))
-    files = [archive, nvml_library, control_plane.kubernetes() / "kubelet"]
-    files += [*dist().glob("*.oci.tar"), *dist().glob("*.deb")]
+    files = [archive, nvml_library, *dist().glob("*.oci.tar"), *dist().glob("*.deb")]
     if crio := os.environ.get("GPUHOOK_CRIO"):
         files += [crio, Path(crio).with_name("pinns")]
     for path in files:
         shutil.copy(path, payload)
+    (payload / "kubelet").symlink_to(control_plane.kubernetes() / "kubelet")
+    (payload / "newer").symlink_to(real_files.need("engines") / "usr/bin")
+    (payload / "tame.py").write_text(TAME)
+    newer_runc = control_plane.programs("runc", "runc", "libseccomp") / "runc"
+    for name, runtime in {"runc": newer_runc, "crun": shutil.which("crun")}.items():
+        (payload / name).write_text(WRAPPER.format(python=sys.executable, runtime=runtime))
+        (payload / name).chmod(0o755)
 
 
 class Node:
     latest = None  # for the report of a failure
 
-    def __init__(self, cluster, engine, runtime):
+    def __init__(self, cluster, engine, runtime, payload):
         self.cluster, self.engine, self.runtime = cluster, engine, runtime
-        self.program = ENGINES[engine][0]
+        self.name = engine.rstrip("12")
+        self.folder = cluster.folder / "node"
+        shutil.copytree(payload, self.folder / "upper/payload", symlinks=True)
         self.has_chart = False
         Node.latest = self
 
+    def boot(self):
+        tops = [Path(CGROUPS)] if is_unified() else Path(CGROUPS).glob("*")
+        self.cgroups = {top.resolve() / f"gpuhook-node-{os.getpid()}" for top in tops}
+        for group in self.cgroups:
+            group.mkdir()
+            for name in ("cpuset.cpus", "cpuset.mems"):
+                if (group / name).exists() and (group.parent / name).exists():
+                    (group / name).write_text((group.parent / name).read_text())
+        # On v2 only the node's own process 1 may stay there, so the outer `unshare` does not join.
+        join = "".join(f"echo 0 >{group}/cgroup.procs; " for group in self.cgroups)
+        shared = [PROJECT, real_files.CACHE, os.path.realpath(sys.base_prefix)]
+        init = [TESTS / "cluster/boot-node", self.folder, sys.executable, *shared]
+        apart = ["unshare", "--pid", "--kill-child", "sh", "-c"]
+        apart += [f'{join}exec unshare --mount --uts --ipc --cgroup "$@"', "-"]
+        self.init = subprocess.Popen([*apart, *init], stdin=subprocess.DEVNULL)
+        wait_for(lambda: self.init.poll() is not None or self.is_up(), 30)
+        assert self.init.poll() is None, "the node did not boot"
+
+    def pid(self):
+        (pid,) = children(self.init.pid)
+        return pid
+
+    def cut_power(self):
+        self.init.kill()
+        self.init.wait()
+
+        def removed():
+            for group in self.cgroups:
+                for folder, _, _ in os.walk(group, topdown=False):
+                    try:
+                        os.rmdir(folder)
+                    except OSError:
+                        return False
+            return True
+
+        wait_for(removed, 30)
+
     def order(self, name, argument):
-        with socket.create_connection((NODE, AGENTS_PORT), 3) as agent:
+        with socket.create_connection(AGENT, 3) as agent:
             agent.settimeout(400)
             agent.sendall(json.dumps([name, argument]).encode() + b"\n")
             return json.loads(agent.makefile().read())
@@ -118,51 +168,48 @@ class Node:
     def put(self, path, text):
         self.sh(f"mkdir -p {os.path.dirname(path)}; printf %s {shlex.quote(text)} >{path}")
 
-    def boot_id(self):
+    def is_up(self):
         try:
-            return self.sh("cat /proc/sys/kernel/random/boot_id")
+            return self.sh("echo up")
         except OSError, ValueError:
             return None
 
     def configure(self):
         _, path, text = ENGINES[self.engine]
-        self.put(path, text.format(runtime=RUNTIMES[self.runtime]))
+        self.put(path, text.format(name=self.runtime, runtime=f"/payload/{self.runtime}"))
         self.put("/etc/cni/net.d/00-pods.conflist", json.dumps(NETWORK))
-        self.sh("mkdir -p /opt/cni; ln -s /usr/lib/cni /opt/cni/bin")
-        name = "crio" if self.engine == "crio" else "containerd"
-        endpoint = {"containerRuntimeEndpoint": f"unix:///run/{name}/{name}.sock"}
+        self.sh("mkdir -p /opt/cni; ln -sfn /usr/lib/cni /opt/cni/bin")
+        endpoint = {"containerRuntimeEndpoint": f"unix:///run/{self.name}/{self.name}.sock"}
         self.put("/etc/kubelet.json", json.dumps(KUBELET | endpoint))
-        self.put("/etc/kubeconfig", self.cluster.kubeconfig("system:node:guest"))
+        self.put("/etc/kubeconfig", self.cluster.kubeconfig("system:node:node"))
 
     def daemon(self, name, *command):
-        traits = "Type=notify Delegate=yes TimeoutStartSec=200 KillMode=process Restart=always"
-        options = " ".join(f"-p {trait}" for trait in traits.split())
         path = f"PATH={os.path.dirname(command[0])}:$PATH"
-        start = f"systemd-run --collect --unit={name} {options} -E {path} {shlex.join(command)}"
-        self.sh(f"{start} || ! journalctl -u {name} -n 9 -o cat")
+        self.sh(f"{path} setsid {shlex.join(['sh', '-c', KEEP, name, *command])} >&- 2>&- &")
+
+    def start_engine(self):
+        self.daemon("engine", ENGINES[self.engine][0])
+        wait_for(lambda: not self.order("sh", f"test -S /run/{self.name}/{self.name}.sock")[0], 30)
 
     def load(self, pattern):
         load = "podman load -i" if self.engine == "crio" else "ctr -n k8s.io images import"
         self.sh(f"{load} /payload/{pattern}")
 
     def start_kubelet(self):
-        # Not "kubelet": our units name that one, so systemd would keep it loaded.
         files = ["--config=/etc/kubelet.json", "--kubeconfig=/etc/kubeconfig"]
         self.sh(f"rm -f {PLUGINS_SOCKET}")
-        self.daemon("agent", "/payload/kubelet", *files, f"--node-ip={NODE}")
+        self.daemon("kubelet", "/payload/kubelet", *files, f"--node-ip={OURS}")
 
     def start_plugins(self):
         """Not before the kubelet has cleared their folder."""
-        self.sh(f"until [ -e {PLUGINS_SOCKET} ]; do sleep 1; done")
+        wait_for(lambda: not self.order("sh", f"test -S {PLUGINS_SOCKET}")[0], 40)
         self.order("allocate_by", "markers")
-        wait_for(lambda: "nvidia.com/mig-1g" in str(self.cluster.get("nodes")), 120)
+        wait_for(lambda: "nvidia.com/mig-1g" in str(self.cluster.get("nodes")), 60)
 
     def reboot(self):
-        """As by a power cut, once the disks are written."""
-        before = self.boot_id()
-        self.sh("sync; systemd-run --on-active=1 --timer-property=AccuracySec=1ms reboot -ff")
-        wait_for(lambda: self.boot_id() not in (None, before), 300)
-        self.daemon("engine", self.program)
+        self.cut_power()
+        self.boot()
+        self.start_engine()
         self.start_kubelet()
         self.start_plugins()
 
@@ -176,22 +223,5 @@ class Node:
     def troubles(self):
         events = self.cluster.kubectl("get", "events", "-A", "--field-selector=type=Warning").stdout
         pods = self.cluster.kubectl("get", "pods", "-A").stdout
-        logs = "journalctl -u agent -u engine -n 12 -o cat; tail -n 12 /var/log/gpuhook.log"
-        return f"{pods}{events[-4000:]}{self.sh(f'({logs}) | cut -c-400', check=False)}"
-
-
-@contextmanager
-def booted(cluster, engine, runtime, disk):
-    vmlinuz = max((guests.image() / "root/boot").glob("vmlinuz-6.12.*"))
-    command = guests.qemu("node", vmlinuz, "selinux=0", [guests.image() / "root.img", disk], 2)
-    command += ["-nic", f"tap,ifname={TAP},script=no,downscript=no,model=virtio-net-pci"]
-    with (
-        guests.console("agent").open("w") as log,
-        subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log) as qemu,
-    ):
-        try:
-            node = Node(cluster, engine, runtime)
-            wait_for(node.boot_id, 300)
-            yield node
-        finally:
-            qemu.kill()
+        logs = "cd /var/log; tail -n 4 engine.log kubelet.log; tail gpuhook.log pods/gpuhook*/*/*"
+        return f"{pods}{events[-4000:]}{self.sh(f'({logs}) | cut -c-600', check=False)}"

@@ -10,8 +10,8 @@ from . import cri
 from .images import put
 from .programs import BIN, log, wait_for
 
-both = pytest.mark.parametrize("runtime", ["runc-v1", "crun-v1"], indirect=True)
-one = pytest.mark.parametrize("runtime", ["runc-v1"], indirect=True)
+both = pytest.mark.parametrize("runtime", ["runc", "crun"], indirect=True)
+one = pytest.mark.parametrize("runtime", ["runc"], indirect=True)
 RUNTIME = """[{0}.containerd.runtimes.runc]
 runtime_type = "io.containerd.runc.v2"
 options.BinaryName = "{1}"

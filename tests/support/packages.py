@@ -104,7 +104,7 @@ def node(base, scratch):
 
 def first_release_rpm():
     """For this machine's Python, as that release's own script builds it."""
-    source = real_files.first_release()
+    source = real_files.release("0.1.0")
 
     def build(folder):
         shutil.copytree(

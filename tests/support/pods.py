@@ -17,7 +17,7 @@ def pod(name, container, **more):
 
 def start(cluster, pods, **more):
     cluster.apply(*(pod(name, container, **more) for name, container in pods.items()))
-    cluster.kubectl("wait", "--for=condition=Ready", "--timeout=300s", "pod", *pods)
+    cluster.kubectl("wait", "--for=condition=Ready", "--timeout=120s", "pod", *pods)
 
 
 def delete(cluster, *names):
@@ -40,11 +40,10 @@ def await_event(cluster, *words, about):
         lines = cluster.kubectl("describe", "pod", *about).stdout.splitlines()
         return next((line for line in lines if all(word in line for word in words)), None)
 
-    return wait_for(line, 200)
+    return wait_for(line, 60)
 
 
 def install(cluster, *options):
-    options += ("--set=resources.requests.cpu=0",)  # a Guaranteed pod needs the node's only one
     cluster.helm("upgrade", "--install", "--create-namespace", *RELEASE, CHART, *options)
 
 
@@ -53,7 +52,7 @@ def ours(cluster):
 
 
 def await_rollout(cluster):
-    cluster.kubectl("--namespace=gpuhook", "rollout", "status", "ds/gpuhook", "--timeout=300s")
+    cluster.kubectl("--namespace=gpuhook", "rollout", "status", "ds/gpuhook", "--timeout=120s")
 
 
 def gpuhook(node, *words, check=True):

@@ -64,17 +64,19 @@ def need(name):
     return pytest.skip(reason) if (reason := lack(name)) else part(name)
 
 
-def first_release():
-    """The source of release 0.1, from this project's history."""
+RELEASES = {"0.1.0": "5083f2e", "0.2.0": "4f2137c"}
+
+
+def release(version):
+    """Its source, from this project's history."""
     import pytest
 
-    archive = subprocess.run(
-        ["git", "archive", "5083f2e"], cwd=RECIPE.parents[2], capture_output=True
-    )
+    command = ["git", "archive", RELEASES[version]]
+    archive = subprocess.run(command, cwd=RECIPE.parents[2], capture_output=True)
     if archive.returncode:
-        pytest.skip("release 0.1 is not in this checkout's history")
+        pytest.skip(f"release {version} is not in this checkout's history")
     return built(
-        "release-0.1",
+        f"release-{version}",
         [],
         lambda to: subprocess.run(["tar", "-xC", to], input=archive.stdout, check=True),
     )

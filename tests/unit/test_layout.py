@@ -3,9 +3,10 @@
 import ast
 import graphlib
 import re
+import sys
 from importlib.util import resolve_name
 
-from support.programs import PROJECT, TESTS
+from support.programs import PROJECT, TESTS, run
 
 SOURCE = PROJECT / "src"
 ROWS = [
@@ -94,3 +95,33 @@ def test_imports_stand_at_the_top():
 def test_no_test_file_imports_another():
     for path in TESTS.rglob("*.py"):
         assert not [name for name in imports(path, "support") if "test_" in name], path
+
+
+INSIDE = """
+import gpuhook.apply, sys
+sys.meta_path = []
+for module, name in {}:
+    eval(name, vars(sys.modules[module]))
+"""
+
+
+def lazy_names_in_use(path):
+    """Those that code reads as it runs, and not only in annotations."""
+    tree = ast.parse(path.read_text().replace("if TYPE_CHECKING:", "if False:"))
+    tree.body = [top for top in tree.body if not ast.unparse(top).startswith("if False:")]
+    lazy = {a.name for top in tree.body if getattr(top, "is_lazy", 0) for a in top.names}
+    for node in ast.walk(tree):
+        for field in ("annotation", "returns", "value" * isinstance(node, ast.TypeAlias)):
+            if getattr(node, field, None):
+                setattr(node, field, None)
+    return lazy & {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+
+
+def test_code_that_runs_inside_a_container_needs_no_import():
+    """`Target.enter` ends all imports, so what the applier can reach there must be loaded."""
+    reached = [f"gpuhook.apply.{name}" for name in ("nodes", "driver", "trees")]
+    for name in reached:  # grows
+        reached += OURS[name] - {*reached, "gpuhook.base.cpython"}  # its choices precede any start
+    uses = [(name, lazy) for name in reached for lazy in lazy_names_in_use(MODULES[name])]
+    assert "gpuhook.base.fastjson" in reached and uses
+    run(sys.executable, "-S", "-c", f"import sys; sys.path = {sys.path}" + INSIDE.format(uses))

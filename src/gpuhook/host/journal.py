@@ -7,10 +7,9 @@ import posix
 import time
 lazy import fcntl
 
-from ..base import deadline, fastjson, files
+from ..base import deadline, fastjson, faults, files
 from ..model.errors import explain
 from . import LAST_SECONDS, Host
-lazy from ..base import faults
 lazy from ..model.decision import Decision
 lazy from ..model.spec import Spec
 lazy from .records import Labels

@@ -5,6 +5,7 @@ holds a lock on its copy, and any other pod may remove one that is not locked.
 """
 
 import fcntl
+import glob  # noqa: F401 - pathlib imports it lazily, and on the host nothing can be imported
 import os
 import shutil
 from collections.abc import Iterator

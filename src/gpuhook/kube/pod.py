@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 
-from ..base import files, programs
+from ..base import files, linux, programs
 from ..base.linux import privileges
 from ..host import settings
 from ..host.store import FOLDER, Store
@@ -82,7 +82,7 @@ def _from_anywhere(folder: Path | str) -> Path:
 
 @contextmanager
 def _on_host() -> Iterator[None]:
-    kinds = {"mnt": os.CLONE_NEWNS, "cgroup": os.CLONE_NEWCGROUP}
+    kinds = {"mnt": os.CLONE_NEWNS, "cgroup": linux.CLONE_NEWCGROUP}
     with files.Owner() as opened:
         ours, theirs = (
             {kinds[kind]: opened.own(os.open(f"/proc/{pid}/ns/{kind}", 0)) for kind in kinds}

@@ -8,6 +8,7 @@ lazy from ..model.decision import HookEntry
 
 STAGES = ("createRuntime", "prestart", "createContainer")
 SECONDS = 30  # five more than our own deadline
+IMPORT = "from gpuhook.hook "  # in the entries of an installation by pip
 
 
 def is_packaged() -> bool:
@@ -28,4 +29,9 @@ def hook_entry(stage: str = STAGES[0]) -> HookEntry:
 
 def is_our_hook(entry: object) -> bool:
     words = [entry.get("path"), *(entry.get("args") or [])] if isinstance(entry, dict) else []
-    return any(str(w).endswith("gpuhook-hook") or "from gpuhook.hook " in str(w) for w in words)
+    return any(str(w).endswith("gpuhook-hook") or IMPORT in str(w) for w in words)
+
+
+def is_outdated(entry: object) -> bool:
+    """One that starts an interpreter itself, and not as this installation does today."""
+    return IMPORT in str(entry) and entry != hook_entry()

@@ -8,7 +8,7 @@ from typing import Any
 from ..base.linux import child
 from ..base.programs import which
 from ..model.errors import Refusal
-from ..oci.entry import STAGES, is_our_hook
+from ..oci.entry import STAGES, is_our_hook, is_outdated
 from ..vendors import RUNTIME_NAME
 from . import links
 from .documents import Document, Edit, Root, dig, parse
@@ -144,8 +144,9 @@ def edits(root: Root, options: Options) -> list[Edit]:
 
 def _is_served(name: str, config: Config, root: Root, options: Options) -> bool:
     binary = config.binary(name)
-    by_hook = any(map(is_our_hook, config.hooks(name, root).values()))
-    return links.is_shim(binary) or (by_hook and not _needs_shim(binary, options))
+    ours = [hook for hook in config.hooks(name, root).values() if is_our_hook(hook)]
+    by_hook = ours and not any(map(is_outdated, ours))
+    return links.is_shim(binary) or bool(by_hook and not _needs_shim(binary, options))
 
 
 def _needs_shim(binary: str, options: Options) -> bool:

@@ -50,7 +50,7 @@ def of_new_container(pid: int, name: str, spec: Spec, *, inside: bool) -> Cgroup
     runtime = linux.parent(pid) if inside else "self"
     if inside and "cgroup" in spec.namespaces:  # from in there, its path reads "/"
         with files.Descriptor(os.open(f"/proc/{runtime}/ns/cgroup", os.O_RDONLY)) as outer:
-            os.setns(outer, os.CLONE_NEWCGROUP)
+            os.setns(outer, linux.CLONE_NEWCGROUP)
     path = folder_of(pid)
     if path is None:
         return None

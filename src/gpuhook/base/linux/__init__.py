@@ -20,6 +20,7 @@ else:
         "_struct", "struct", "pack", "pack_into", "unpack_from", "error"
     )
 
+CLONE_NEWCGROUP = 0x02000000  # `os` lacks it in a Python that was built for an old glibc
 RESOLVE_NO_XDEV = 0x01
 RESOLVE_NO_MAGICLINKS = 0x02
 RESOLVE_NO_SYMLINKS = 0x04

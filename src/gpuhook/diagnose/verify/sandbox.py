@@ -75,7 +75,7 @@ class Sandbox:
         self._folder, self._host = folder, host
         self._rootfs = folder / "rootfs"
         for program in (PYTHON, getattr(sys.modules[ctypes.Array.__module__], "__file__", PYTHON)):
-            containers.copy_program(program, self._rootfs, program)
+            containers.copy_program(program, self._rootfs, os.path.realpath(program))
         libc = next(self._rootfs.rglob("libc.so.6"))
         for name in GLIBC_PARTS:
             if (path := Path("/", libc.relative_to(self._rootfs)).with_name(name)).exists():
@@ -109,7 +109,7 @@ class Sandbox:
     def _config(self, name: str, gpu: Gpu | None) -> Config:
         config = containers.config(PROBE, self._env, [])
         paths = sysconfig.get_paths(vars={"platbase": sys.base_exec_prefix})
-        for path in sorted({paths["stdlib"], paths["platstdlib"]}):
+        for path in sorted({os.path.realpath(paths[name]) for name in ("stdlib", "platstdlib")}):
             bind = {"type": "bind", "source": path, "options": ["rbind", "ro"]}
             config["mounts"].append({"destination": path} | bind)
         sysfs = {"destination": "/sys", "type": "sysfs", "source": "sysfs", "options": ["ro"]}

@@ -1,4 +1,4 @@
-"""Make the guest a machine with simulated GPUs, and take orders from the cluster tests."""
+"""Give the node simulated GPUs with NVIDIA's real libraries, and take orders from the tests."""
 
 import json
 import os
@@ -8,11 +8,27 @@ import subprocess
 from pathlib import Path
 
 from device_plugin import Plugin
-from support.hosts import Nvml, make_host_nodes, scratch_in_guest, twelve_gpus
+from support import real_files
+from support.hosts import DRIVER, LIBS, MINORS, Nvml, make_host_nodes, scratch_in_guest
+from support.node import AGENT
 
 from gpuhook import sim
+from gpuhook.base.linux.mounts import mount
+from gpuhook.sim import namespace
 
-PORT = 7000
+COVERED = ("/proc/driver", "/proc/devices", "/sys/bus/pci/devices", "/run/nvml", "/dev")
+
+
+def install_real_driver(host):
+    """Where the GPU Operator puts it. Only NVML is a stand-in, which knows of our MIG devices."""
+    host.mkdir("upper", "work", "/run/nvml")
+    for folder in (DRIVER, "/run/nvml"):
+        os.makedirs(folder)
+    layers = f"upperdir={host.path('upper')},workdir={host.path('work')}"
+    mount("overlay", DRIVER, "overlay", data=f"lowerdir={real_files.part('debian-13')},{layers}")
+    (nvml,) = Path(LIBS, "nvidia/current").glob("libnvidia-ml.so.*.*")
+    nvml.write_bytes(Path("/payload/libnvidia-ml.so").read_bytes())
+    host.load_driver(nvml.name.removeprefix("libnvidia-ml.so."))
 
 
 def add_slices(host):
@@ -47,7 +63,12 @@ class Orders(socketserver.StreamRequestHandler):
             plugin.strategy = strategy
 
 
-with twelve_gpus(scratch_in_guest()) as host:
+host = sim.SimulatedHost(scratch_in_guest() / "host")
+install_real_driver(host)
+for minor in (*MINORS, *range(4, 12)):
+    host.add_gpu(minor)
+with namespace.active(host, COVERED):
     make_host_nodes(host)
     plugins, slices = [], add_slices(host)
-    socketserver.ThreadingTCPServer(("", PORT), Orders).serve_forever()
+    socketserver.ThreadingTCPServer.allow_reuse_address = True
+    socketserver.ThreadingTCPServer(AGENT, Orders).serve_forever()

@@ -1,4 +1,4 @@
-"""The one tree that every package wraps. It runs from wherever it lies."""
+"""The one folder that every package wraps. It runs from wherever it lies."""
 
 import compileall
 import gzip
@@ -10,36 +10,31 @@ import sys
 
 import binaries
 import components
-from common import PACKAGING, PROGRAMS, PROJECT, PYTHON, VERSION, copy, launcher, run, write
+import launchers
+from common import PACKAGING, PROGRAMS, PROJECT, PYTHON, UV, VERSION, copy, run, write
 
-UNUSED = """__phello__ _pyrepl config-* curses dbm ensurepip idlelib pydoc* site-packages sqlite3
-test tkinter turtle* unittest venv xml* doctest.py pdb.py _pydecimal.py *.orig
+UNUSED = """__phello__ _pyrepl config-* curses dbm ensurepip idlelib pydoc* site-packages
+test tkinter turtle* profiling compression/zstd venv xml* doctest.py pdb.py _pydecimal.py *.orig
 _sysconfigdata_*_conda* _*_support.py antigravity.py ctypes/macholib this.py"""
 UNUSED_EXTENSIONS = """_bz2 _codecs_ _ctypes_test _curses _elementtree _hashlib _interp _lsprof
-_lzma _multibytecodec _sqlite3 _test _tkinter _uuid _xx pyexpat readline xx"""
+_lzma _multibytecodec _remote_debugging _zstd _test _tkinter _uuid _xx pyexpat readline xx"""
 INDEX_SIZE = 1 << 14  # as gpuhook_packed.py reads it
-NOT_AT_A_START = ("cli", "nri", "sim", "admin/checks", "admin/engines", "admin/verify")
-# To the shell this is a script that finds our interpreter. To that, it is a string.
-RELOCATING = """#!/bin/sh
-''':'
-self=$0
-if [ -L "$self" ] || [ "$self" = "${self##*/}" ]; then self=$(readlink -f -- "$self"); fi
-exec "${self%/*}/../python/bin/python3" -IS -- "$0" "$@"
-'''"""
+NOT_AT_A_START = ("cli", "kube", "nri", "diagnose", "node", "setup", "sim")
 
 
 def make(build):
-    top, library = build.tree, build.tree / "python/lib" / PYTHON
+    top, library = build.folder, build.folder / "python/lib" / PYTHON
     runtime = list(components.conda("python", build))
-    wheels = list(components.wheels("", build.arch, build.work))
+    site = build.work / "site"
+    wheels = [*components.wheels(build, site), components.prctl(build, runtime, site)]
     _add_python(runtime, top / "python")
-    _add_modules(wheels, library)
+    _add_modules(site, library)
     _add_libraries(runtime, top / "python")
     binaries.strip(top, build.arch)
     binaries.check(top)
     _compile(library)
     for program in PROGRAMS:
-        write(top / "bin" / program, launcher(program, RELOCATING), 0o755)
+        write(top / "bin" / program, launchers.relocating(program), 0o755)
     _add_shared(build, top / "share")
     write(top / "share/licenses/COMPONENTS", f"gpuhook\t{VERSION}\tMIT\t\n")
     copy(PROJECT / "LICENSE", top / "share/licenses/LICENSE")
@@ -58,13 +53,10 @@ def _add_python(runtime, target):
     shutil.copytree(source / "lib" / PYTHON, target / "lib" / PYTHON, ignore=ignore)
 
 
-def _add_modules(wheels, library):
+def _add_modules(installed, library):
     site = library / "site-packages"
-    for wheel in wheels:
-        ignore = shutil.ignore_patterns(
-            "*.pyi", "_pydantic_core", "RECORD", "example.py", "licenses", "LICEN*"
-        )
-        shutil.copytree(wheel.folder, site, dirs_exist_ok=True, ignore=ignore)
+    unused = "*.pyi _pydantic_core RECORD example.py licenses LICEN* bin .lock"
+    shutil.copytree(installed, site, ignore=shutil.ignore_patterns(*unused.split()))
     shutil.copytree(
         PROJECT / "src/gpuhook", site / "gpuhook", ignore=shutil.ignore_patterns("__pyc*")
     )
@@ -90,7 +82,7 @@ def _compile(library):
     if not compileall.compile_dir(library, **options):
         sys.exit("the modules do not compile")
     site, modules, pack = library / "site-packages", {}, b""
-    for path in sorted((site / "gpuhook").rglob("*.py")):
+    for path in (*sorted((site / "gpuhook").rglob("*.py")), site / "prctl.py"):
         name = str(path.relative_to(site))
         if not name.removeprefix("gpuhook/").startswith(NOT_AT_A_START):
             code = marshal.dumps(compile(path.read_bytes(), name, "exec", optimize=2))
@@ -103,11 +95,17 @@ def _compile(library):
 
 
 def _add_shared(build, share):
-    tools = components.wheels("package", os.uname().machine, build.work)
-    ours = components.wheels("", os.uname().machine, build.work)
-    path = os.pathsep.join(map(str, [PROJECT / "src", *(part.folder for part in (*tools, *ours))]))
     made = build.work / "generated"
-    run(sys.executable, "-sSB", PACKAGING / "generate.py", made, env={"PYTHONPATH": path})
+    options = ["--isolated", "--frozen", "--no-default-groups", "--group=package"]
+    run(
+        UV,
+        "run",
+        *options,
+        f"--python={sys.executable}",
+        PACKAGING / "generate.py",
+        made,
+        cwd=PROJECT,
+    )
     for page in made.glob("*.1"):
         write(share / f"man/man1/{page.name}.gz", gzip.compress(page.read_bytes(), mtime=0))
     for source, place in {
