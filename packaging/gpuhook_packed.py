@@ -1,8 +1,10 @@
 """The packages' first import: it finds the libraries, and serves the start path from one file.
 
-That spares each start a listing of a dozen folders, and a stat and an open for each module.
+That spares each start a listing of a dozen folders, and a stat and an open for each module. It
+also puts off most of `os`, whose abstract classes take 2 ms to build.
 """
 
+import _imp
 import marshal
 import posix
 import sys
@@ -17,6 +19,8 @@ MODULES = marshal.loads(posix.pread(PACK, INDEX_SIZE, 0))  # name: path below TO
 class Packed:
     @staticmethod
     def find_spec(name, _path=None, _target=None):
+        if name == "os":
+            return type(__spec__)(name, PartOfOs)
         if name not in MODULES:
             return None
         path = f"{TOP}/{MODULES[name][0]}"
@@ -33,6 +37,26 @@ class Packed:
     @staticmethod
     def exec_module(module):
         exec(marshal.loads(posix.pread(PACK, *MODULES[module.__name__][1:])), vars(module))
+
+
+class PartOfOs(Packed):
+    """`posix`, `os.path` and two functions. The first use of any other name brings all of `os`."""
+
+    @staticmethod
+    def exec_module(os):
+        def complete(name):
+            if name.startswith("__") and name != "__all__":
+                raise AttributeError(name)
+            del os.__getattr__
+            exec(_imp.get_frozen_object("os"), vars(os))
+            return getattr(os, name)
+
+        codec = (sys.getfilesystemencoding(), "surrogateescape")
+        vars(os).update({k: v for k, v in vars(posix).items() if k[0] != "_" and k != "environ"})
+        os.fsencode = lambda path: p.encode(*codec) if type(p := posix.fspath(path)) is str else p
+        os.fsdecode = lambda path: p if type(p := posix.fspath(path)) is str else p.decode(*codec)
+        os.path = sys.modules["os.path"] = __import__("posixpath")
+        os.__getattr__ = complete
 
 
 sys.path.append(TOP)

@@ -25,7 +25,12 @@ def strip(folder, arch):
         run(tool("strip", arch), "--strip-unneeded", "--remove-section=.comment", path)
         # Some look for files where they were built, and a user of the host could own that folder.
         nowhere = b"/dev/null/".ljust(len(BUILT_IN), b"_")
-        path.write_bytes(path.read_bytes().replace(BUILT_IN, nowhere))
+        data = path.read_bytes().replace(BUILT_IN, nowhere)
+        # `import _ctypes` has libffi read all of the host's mounts, which are thousands on a node,
+        # to guess how a callback's memory is best mapped. We have no callbacks.
+        if path.name.startswith("libffi."):
+            data = data.replace(b"/proc/mounts\0", b"/dev/null\0\0\0\0")
+        path.write_bytes(data)
 
 
 def needed(path):

@@ -104,7 +104,7 @@ def prctl(build, runtime, site):
     ((address, source),) = _fetch([pin], build.work)
     top = {part.name: part.folder for part in runtime}
     flags = ["-shared", "-fPIC", "-O2", "-w", f"-I{top['python']}/include/{PYTHON}"]
-    flags += [f"-I{top['libcap']}/include", f"-L{top['libcap']}/lib", "-Wl,-rpath,$ORIGIN/../.."]
+    flags += [f"-I{top['libcap']}/include", f"-L{top['libcap']}/lib"]
     run(
         tool("gcc", build.arch),
         source / "_prctlmodule.c",

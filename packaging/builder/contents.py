@@ -1,5 +1,6 @@
 """The one folder that every package wraps. It runs from wherever it lies."""
 
+import ast
 import compileall
 import gzip
 import marshal
@@ -85,13 +86,24 @@ def _compile(library):
     for path in (*sorted((site / "gpuhook").rglob("*.py")), site / "prctl.py"):
         name = str(path.relative_to(site))
         if not name.removeprefix("gpuhook/").startswith(NOT_AT_A_START):
-            code = marshal.dumps(compile(path.read_bytes(), name, "exec", optimize=2))
+            code = marshal.dumps(compile(_without_signatures(path), name, "exec", optimize=2))
             module = name.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
             modules[module] = (name, len(code), INDEX_SIZE + len(pack))
             pack += code
     index = marshal.dumps(modules)
     assert len(index) <= INDEX_SIZE
     write(site / "gpuhook/start.marshal", index.ljust(INDEX_SIZE, b"\0") + pack)
+
+
+def _without_signatures(path):
+    """Each function's annotations are a code object, which every start would have to load."""
+    module = ast.parse(path.read_bytes())
+    for node in ast.walk(module):
+        if isinstance(node, ast.arg):
+            node.annotation = None
+        elif isinstance(node, ast.FunctionDef):
+            node.returns, node.type_params = None, []
+    return module
 
 
 def _add_shared(build, share):

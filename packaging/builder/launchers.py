@@ -37,4 +37,6 @@ def _by_shell(program, python, before=""):
 
 
 def _body(program):
-    return f"import gpuhook_packed\nfrom gpuhook.{PROGRAMS[program]} import main\nmain()\n"
+    # The commands for people need all of `os`, and some have threads.
+    first = "os, " if program == "gpuhook" else ""
+    return f"import {first}gpuhook_packed\nfrom gpuhook.{PROGRAMS[program]} import main\nmain()\n"

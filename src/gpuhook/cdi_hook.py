@@ -1,5 +1,6 @@
 """gpuhook-cdi-hook: the hook that other tools' CDI specs call as nvidia-cdi-hook or nvidia-ctk."""
 
+import gc
 import posix
 import sys
 
@@ -20,6 +21,7 @@ It runs no ldconfig, and writes nothing outside the container's own files.
 
 
 def main() -> None:
+    gc.disable()  # this process ends within milliseconds
     words = sys.argv[1:]
     if sys.argv[0].endswith("/nvidia-ctk") and not hook_calls.names_the_hook(words):
         posix.execv(gpuhook := programs.program("gpuhook"), [gpuhook, "ctk", "--", *words])

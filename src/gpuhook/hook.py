@@ -1,5 +1,6 @@
 """gpuhook-hook: the OCI hook. Most containers want no GPU, and leave here within a millisecond."""
 
+import gc
 import posix
 import sys
 
@@ -16,6 +17,7 @@ container's state on standard input. To register it, see `gpuhook setup --help`.
 
 
 def main() -> None:
+    gc.disable()  # this process ends within milliseconds
     stage = sys.argv[1] if len(sys.argv) > 1 else ""
     if stage in ("-h", "--help", "--version"):
         sys.stdout.write(f"gpuhook-hook {__version__}\n" if stage == "--version" else USAGE)

@@ -1,5 +1,6 @@
 """gpuhook-runc: stands in for runc or crun, edits what needs editing, and becomes the runtime."""
 
+import gc
 import posix
 import sys
 
@@ -12,6 +13,7 @@ SIGPIPE, SIGXFSZ = 13, 25
 
 
 def main() -> None:
+    gc.disable()  # this process ends within milliseconds
     call = arguments.parse(sys.argv[1:])
     deadline.arm()
     host = Host.current()

@@ -62,7 +62,7 @@ def test_metrics_memory_and_rights(node, cluster):
     assert [finding for finding in findings if finding["verdict"] == "fail"] == []
 
 
-@pytest.mark.ways("containerd")  # CRI-O would need a range of ids for itself
+@pytest.mark.ways("containerd2-runc")  # CRI-O would need a range of ids, and crun a newer release
 def test_a_marker_works_in_a_pod_with_its_own_user_namespace(node, cluster):
     pods.start(cluster, {"users": ONE_GPU}, hostUsers=False, hostNetwork=False)
     assert node.execute("users", "cat /proc/self/uid_map").split()[1] != "0"

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from support.programs import SHIM, gpuhook, hook_entry, log, run
 
-NO_GPU = {"_json"}
+NO_GPU = {"_json", "gc"}
 GPU = NO_GPU | {"os", "stat", "posixpath", "genericpath", "_collections_abc"}
 GPU |= {"abc", "_abc", "errno", "_struct", "_ctypes", "_stat", "prctl", "_prctl"}
 FIRST = {"hook", "oci", "oci.bundle", "core", "core.requests", "vendors", "base", "base.fastjson"}

@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import posix
 import re
 import sys
 from importlib.util import resolve_name
@@ -124,4 +125,6 @@ def test_code_that_runs_inside_a_container_needs_no_import():
         reached += OURS[name] - {*reached, "gpuhook.base.cpython"}  # its choices precede any start
     uses = [(name, lazy) for name in reached for lazy in lazy_names_in_use(MODULES[name])]
     assert "gpuhook.base.fastjson" in reached and uses
+    of_os = {n for name in reached for n in re.findall(r"\bos\.(\w+)", MODULES[name].read_text())}
+    assert of_os <= {*vars(posix), "path", "fsencode", "fsdecode"}  # see gpuhook_packed.py
     run(sys.executable, "-S", "-c", f"import sys; sys.path = {sys.path}" + INSIDE.format(uses))
