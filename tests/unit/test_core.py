@@ -146,7 +146,7 @@ def test_a_request_in_a_file_that_cannot_be_parsed(node, tmp_path, text, needed,
 )
 def test_a_request_in_a_process(monkeypatch, point, numbers, asks):
     points = {1: {point, "/"}, 2: {"/"}}
-    monkeypatch.setattr(requests, "_mount_points", points.get)
+    monkeypatch.setattr(requests.linux, "mount_points", points.get)
     files = SimpleNamespace(
         names=lambda _: ["a"], stat=lambda *_, **__: 1, device=lambda _: numbers
     )

@@ -108,8 +108,7 @@ for module, name in {}:
 
 def lazy_names_in_use(path):
     """Those that code reads as it runs, and not only in annotations."""
-    tree = ast.parse(path.read_text().replace("if TYPE_CHECKING:", "if False:"))
-    tree.body = [top for top in tree.body if not ast.unparse(top).startswith("if False:")]
+    tree = ast.parse(path.read_text())
     lazy = {a.name for top in tree.body if getattr(top, "is_lazy", 0) for a in top.names}
     for node in ast.walk(tree):
         for field in ("annotation", "returns", "value" * isinstance(node, ast.TypeAlias)):
@@ -122,7 +121,8 @@ def test_code_that_runs_inside_a_container_needs_no_import():
     """`Target.enter` ends all imports, so what the applier can reach there must be loaded."""
     reached = [f"gpuhook.apply.{name}" for name in ("nodes", "driver", "trees")]
     for name in reached:  # grows
-        reached += OURS[name] - {*reached, "gpuhook.base.cpython"}  # its choices precede any start
+        # The first makes its choices when it is loaded, and the second never runs.
+        reached += OURS[name] - {*reached, "gpuhook.base.cpython", "gpuhook.model.shapes"}
     uses = [(name, lazy) for name in reached for lazy in lazy_names_in_use(MODULES[name])]
     assert "gpuhook.base.fastjson" in reached and uses
     of_os = {n for name in reached for n in re.findall(r"\bos\.(\w+)", MODULES[name].read_text())}

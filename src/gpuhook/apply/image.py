@@ -6,7 +6,7 @@ else is done on the descriptor. So no link leads to the host, or into a volume.
 
 import errno
 import os
-from stat import S_ISREG
+from stat import S_IFDIR, S_ISREG
 
 from ..base import files
 from ..base.linux import RESOLVE_IN_ROOT, RESOLVE_NO_XDEV, openat2
@@ -44,10 +44,8 @@ class Image:
                 self._folders[path] = self._own(self.open(path))
             except FileNotFoundError:
                 above, name = os.path.split(path)
-                try:
-                    os.mkdir(name, 0o755, dir_fd=self.folder(above))
-                except FileExistsError:  # a dangling link, or another start on the same rootfs
-                    pass
+                # What is there may be a dangling link, or from another start on the same rootfs.
+                files.make(name, S_IFDIR | 0o755, self.folder(above))
                 self._folders[path] = self._own(self.open(path))
         return self._folders[path]
 

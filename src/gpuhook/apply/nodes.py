@@ -93,10 +93,7 @@ def _make(folder: int, name: str, numbers: tuple[int, int]) -> bool:
 
 
 def _bind(mount: int, folder: int, name: str) -> None:
-    try:
-        os.mknod(name, 0o644, dir_fd=folder)
-    except FileExistsError:
-        pass
+    files.make(name, 0o644, folder)
     linux.mount_setattr(mount, linux.MOUNT_ATTR_NOSUID | linux.MOUNT_ATTR_NOEXEC)
     with files.Descriptor(linux.openat2(folder, name, os.O_PATH, linux.RESOLVE_NO_SYMLINKS)) as fd:
         linux.move_mount(mount, fd)

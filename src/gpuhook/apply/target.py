@@ -3,6 +3,7 @@
 import errno
 import os
 import sys
+from stat import S_IFDIR
 
 from ..base import files, linux
 from ..base.linux import RESOLVE_IN_ROOT, RESOLVE_NO_SYMLINKS, openat2, privileges
@@ -112,10 +113,7 @@ class Target(files.Owner):
             above, name = os.path.split(place)
             try:
                 folder = self.own(self.image.open(above))
-                try:
-                    os.mkdir(name, 0o500, dir_fd=folder)
-                except FileExistsError:
-                    pass
+                files.make(name, S_IFDIR | 0o500, folder)
                 point = self.own(openat2(folder, name, FOLDER, RESOLVE_NO_SYMLINKS))
                 return linux.move_mount(mount, point)
             except OSError as error:

@@ -81,6 +81,14 @@ def remove(path: str, dir_fd: int | None = None) -> None:
         pass
 
 
+def make(path: str, mode: int, dir_fd: int) -> None:
+    """An empty folder or file, by the type in `mode`, unless something is there."""
+    try:
+        (posix.mkdir if mode & 0o040000 else posix.mknod)(path, mode & 0o7777, dir_fd=dir_fd)
+    except FileExistsError:
+        pass
+
+
 def create(path: str, data: bytes, mode: int, dir_fd: int | None = None) -> None:
     """Write a new file, never through a link."""
     fd = posix.open(path, posix.O_WRONLY | posix.O_CREAT | posix.O_EXCL, mode, dir_fd=dir_fd)

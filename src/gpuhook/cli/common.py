@@ -7,9 +7,9 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+lazy from typing import Any
 
 import click
-lazy from _typeshed import DataclassInstance
 
 from ..host import Host
 from ..host.store import FOLDER, Store
@@ -31,7 +31,7 @@ def table(rows: list[list[str]]) -> None:
         say("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
-def print_json(report: DataclassInstance) -> None:
+def print_json(report: Any) -> None:
     # json.dumps escapes every control character and lone surrogate that a bundle may hold.
     click.echo(json.dumps(dataclasses.asdict(report), indent=2))
 

@@ -29,9 +29,8 @@ def admit(spec: Spec, host: Host) -> Decision:
             decision.refusal = error
     # The engine's rules stay, so they must not outlast a reload of the driver or of the settings.
     plan = decision.plan
-    if not (plan and plan.modules) and set(spec.promised or ()) - set(
-        plan.numbers() if plan else ()
-    ):
+    planned = plan.numbers() if plan else []
+    if not (plan and plan.modules) and not set(spec.promised or ()).issubset(planned):
         cause = "the devices that this container was created with are no longer its own"
         decision.refusal = decision.refusal or Refusal(cause, "create it again", "stale-numbers")
         decision.is_optional = False

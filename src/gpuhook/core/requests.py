@@ -4,7 +4,7 @@ lazy import os
 
 from ..model.spec import Request, Spec, markers, split
 from ..vendors import MARKERS_WORD, VARIABLE_WORDS, VENDORS, Vendor
-lazy from ..base import files
+lazy from ..base import files, linux
 
 NEEDY = [vendor for vendor in VENDORS.values() if not vendor.is_drm]  # DRM nodes work without us
 ADMIN = b'"CAP_SYS_ADMIN"'
@@ -16,7 +16,7 @@ def read(spec: Spec) -> list[Request]:
     # Nodes by number and rule, never by path: an annotation can give /dev/fuse any name.
     numbers = sorted({pair for _, pair in spec.granted_nodes("rw")})
     for name, vendor in VENDORS.items():
-        if ids := [rest for rest, _ in markers(spec, vendor.markers) if vendor.names_a_gpu(rest)]:
+        if ids := [m for m, _ in markers(spec, vendor.markers) if not m.startswith("imex/")]:
             requests.append(Request(name, "marker", f"{name} markers", ids, []))
         if any(vendor.may_own(*pair) for pair in numbers):
             title = f"{name} nodes granted by the engine"
@@ -64,7 +64,7 @@ def may_be_in_file(path: str, *, trusts_any_env: bool) -> bool:
 
 def is_in_process(pid: int, runtime: int) -> bool:
     """Whether the runtime has given the container's first process a marker, or a GPU's node."""
-    for point in _mount_points(pid) - _mount_points(runtime):
+    for point in linux.mount_points(pid) - linux.mount_points(runtime):
         if any(folder in point for folder in _marker_folders()):
             return True
         if point.endswith("/dev"):
@@ -76,11 +76,6 @@ def is_in_process(pid: int, runtime: int) -> bool:
 
 def _marker_folders() -> list[str]:
     return [vendor.markers.removeprefix("/var") + "/" for vendor in VENDORS.values()]
-
-
-def _mount_points(pid: int) -> set[str]:
-    rows = map(str.split, files.text(f"/proc/{pid}/mountinfo").splitlines())
-    return {row[4].replace("\\040", " ") for row in rows}
 
 
 def _is_gpu(path: str) -> bool:

@@ -63,7 +63,7 @@ def _as_logged(entry: history.Entry) -> reports.Inspect:
     kind, requests = entry.get("event"), entry.get("requests") or []
     is_refused = kind in ("refused", "ended")
     notes, nodes = entry.get("notes") or [], entry.get("nodes") or {}
-    if kind in ("ignored", "skipped"):
+    if kind in ("ignored", "skipped", "unserved"):
         notes = [f"{kind} {entry.get('request', 'by gpuhook')}: {entry['reason']}"]
     return reports.Inspect(
         privileged=None,

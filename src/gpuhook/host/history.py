@@ -5,18 +5,15 @@ import os
 import re
 import time
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, TypedDict, cast
+from typing import TypedDict, cast
 
 from ..model.errors import Refusal, quoted
+from ..model.shapes import Verdict
 from . import Host, journal
 
-VERDICTS = ("granted", "ignored", "refused", "skipped", "ended")
+VERDICTS = ("granted", "ignored", "refused", "skipped", "ended", "unserved")
 RECENT_SECONDS, RECENT_BYTES = 3600, 1 << 20
 SHORTEST_ID = 4
-
-
-if TYPE_CHECKING:
-    from ..model.decision import Verdict
 
 
 class Entry(TypedDict, total=False):

@@ -11,8 +11,8 @@ from ..base import deadline, fastjson, faults, files
 from ..model.errors import explain
 from . import LAST_SECONDS, Host
 lazy from ..model.decision import Decision
+lazy from ..model.shapes import Labels
 lazy from ..model.spec import Spec
-lazy from .records import Labels
 
 MAX_BYTES = 8 << 20  # and as much again in the previous file
 TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"

@@ -2,43 +2,14 @@
 
 import os
 import time
-lazy from typing import NotRequired, TypedDict
 
 from ..base import files
 from ..base.linux import started
 from .store import Store
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-
-    class StoredCgroup(TypedDict):
-        path: str
-        own: int
-        unit: str
-
-    class Labels(TypedDict):
-        container: str | None
-        pod: str | None
-        name: str | None
-        pod_uid: NotRequired[str]  # with it, `pod` is the engine's own word
-
-    class Record(Labels):
-        """As it is stored. Release 0.1 wrote none of the keys that are not required."""
-
-        source: str
-        gpus: list[str]
-        ids: NotRequired[list[list[str]]]  # each GPU's vendor and lasting id
-        nodes: dict[str, list[int]]
-        majors: dict[str, int]  # by driver
-        pid: int
-        started: int
-        cgroup: StoredCgroup | None
-        cgroup_id: int | None
-        is_daemon: NotRequired[bool]  # it sees every GPU, and was allocated none
-        outdated: NotRequired[str]  # what has been logged of that
-
+lazy from ..model.shapes import Record
 
 PREFIX = "container-"
+PLUGIN = "nri.json"  # the pid and the start of the NRI plugin that is connected, if one is
 
 
 def add(store: Store, record: Record) -> bool:
@@ -62,6 +33,10 @@ def of(pid: int, store: Store) -> Record | None:
 
 def is_running(record: Record) -> bool:
     return started(record["pid"]) == record["started"]
+
+
+def has_plugin(store: Store) -> bool:
+    return bool((plugin := store.get(PLUGIN)) and is_running(plugin))
 
 
 def sweep(store: Store, *, hasty: bool = False) -> None:

@@ -12,7 +12,6 @@ from ..base import fastjson, files
 
 FOLDER = "/run/gpuhook"
 LOCK_WAIT_SECONDS = 8
-PLUGIN = "nri"  # held while an NRI plugin of ours is connected
 
 
 class Store:
@@ -77,31 +76,6 @@ class Store:
                     posix.close(lock)
         return value
 
-    def hold(self, name: str) -> files.Owner:
-        """Until it is closed, or its process ends."""
-        holder = files.Owner()
-        if (lock := self._open_lock(name)) is not None:
-            fcntl.flock(holder.own(lock), fcntl.LOCK_SH)
-        return holder
-
-    def is_held(self, name: str) -> bool:
-        with files.Owner() as opened:
-            try:
-                if (lock := self._open_lock(name)) is not None:
-                    fcntl.flock(opened.own(lock), fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return True
-        return False
-
-    def _open_lock(self, name: str) -> int | None:
-        flags = posix.O_CREAT | posix.O_NOFOLLOW | posix.O_NONBLOCK
-        try:
-            return (
-                posix.open(f"{self.folder}/{name}.lock", flags, 0o600) if self.prepare() else None
-            )
-        except OSError:
-            return None
-
     def prepare(self) -> bool:
         """Whether the folder is there, and ours alone to write to."""
         try:
@@ -113,7 +87,12 @@ class Store:
 
     def _lock(self, name: str) -> int | None:
         """After a boot many containers start at once: one computes, the others wait for it."""
-        if (lock := self._open_lock(name)) is None:
+        flags = posix.O_CREAT | posix.O_NOFOLLOW | posix.O_NONBLOCK
+        try:
+            if not self.prepare():
+                return None
+            lock = posix.open(f"{self.folder}/{name}.lock", flags, 0o600)
+        except OSError:
             return None
         deadline = time.monotonic() + LOCK_WAIT_SECONDS
         while time.monotonic() < deadline:

@@ -21,6 +21,7 @@ REASONS = {
     "refused": "GPURefused",
     "ignored": "GPURequestIgnored",
     "ended": "GPUMissing",
+    "unserved": "GPUUnserved",
     "outdated": "GPUGrantLost",
     "repair failed": "GPUGrantLost",
     "disconnected": "NRIUnavailable",

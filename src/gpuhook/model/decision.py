@@ -1,27 +1,10 @@
 """What `admit` answers, and what comes of it: edits for an engine."""
 
-lazy from typing import TypedDict
-
 from .errors import Note, Refusal
 from .spec import Mount, Request
 lazy from .plan import Plan
 lazy from .rules import Numbers, Pair
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-
-    class HookEntry(TypedDict):
-        path: str
-        args: list[str]
-        env: list[str]
-        timeout: int
-
-    class Verdict(TypedDict):
-        vendor: str
-        source: str
-        ids: list[str]
-        trusted: bool
-        reason: str
+lazy from .shapes import HookEntry, Verdict
 
 
 class Decision:

@@ -1,21 +1,7 @@
 """What a container is to receive, as plain data. Vendors fill it in; the applier carries it out."""
 
-lazy from os import stat_result
-lazy from typing import Protocol
-
 from .errors import Note
 from .rules import Numbers, Pair
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-
-    class ImageReader(Protocol):
-        """What planning may ask of a container's image."""
-
-        def names(self, path: str) -> list[str]: ...
-        def stat(self, path: str) -> stat_result | None: ...
-        def open_regular(self, path: str, *, mounted: bool = False) -> int | None: ...
-
 
 HOME = "/usr/lib/gpuhook"
 LIB = "$LIB"  # at the start of a place: the folder in which this image keeps its libraries

@@ -9,6 +9,7 @@ from ..host import Host, records
 from ..model.errors import Refusal
 from ..model.rules import Numbers
 from ..vendors import identity
+lazy from ..model.shapes import Record
 
 NO_DEVICE = (4094, 1048574)  # only a container that may open anything may open this
 
@@ -16,7 +17,7 @@ NO_DEVICE = (4094, 1048574)  # only a container that may open anything may open 
 class Grant:
     """A running container's grant, as the kernel has it now. Each list holds nodes' paths."""
 
-    def __init__(self, record: records.Record, host: Host) -> None:
+    def __init__(self, record: Record, host: Host) -> None:
         self.record = record
         # A grant names devices. These numbers no longer stand for them, each for its reason.
         self.gone, self.moved = identity.outdated(record, host)
@@ -99,7 +100,7 @@ def _repair(grant: Grant) -> None:
         raise Refusal("the kernel has not taken the change", "restart the container")
 
 
-def _cgroup(record: records.Record) -> Cgroup | None:
+def _cgroup(record: Record) -> Cgroup | None:
     """The cgroup that was granted, if the container is still in that very one."""
     if not record["cgroup"]:
         return None

@@ -4,13 +4,13 @@ import socket
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from os import fsdecode
+from os import fsdecode, getpid
 
-from ..base import faults, programs
+from ..base import faults, linux, programs
 from ..core import requests
-from ..host import Host
+from ..host import Host, records
 from ..host.logs import Log
-from ..host.store import FOLDER, PLUGIN, Store
+from ..host.store import FOLDER, Store
 from ..model.decision import Edits
 from ..model.errors import Refusal
 from ..model.spec import Spec
@@ -48,14 +48,14 @@ class Plugin:
             try:
                 with socket.socket(socket.AF_UNIX) as engine:
                     engine.connect(path)
-                    with Store(FOLDER).hold(PLUGIN):
-                        self._converse(engine)
+                    self._converse(engine)
                 reason = "the engine has closed the connection"
             except FileNotFoundError, ConnectionRefusedError:
                 reason = f"no engine listens on {path}; start it, or {NRI_IS_OFF}"
             except (OSError, wire.Broken) as error:
                 reason = f"{path}: {error}"
             if reason != self.fault:
+                Store(FOLDER).put(records.PLUGIN, None)
                 self._log.warning("disconnected", reason=reason, **own_pod)
             self.fault = reason
             time.sleep(RETRY_SECONDS)
@@ -133,6 +133,7 @@ class Plugin:
         if not state.more:
             for container in self._running:
                 self._look_at(self._pods.get(container.pod_id, messages.Pod()), container)
+            Store(FOLDER).put(records.PLUGIN, {"pid": getpid(), "started": linux.started(getpid())})
             self._log.info("connected", containers=len(self._running))
             self._pods, self._running = {}, []
             self.fault = ""
@@ -147,7 +148,7 @@ class Plugin:
         name = fsdecode(container.id)
         try:
             spec = translate.to_spec(pod, container)
-            if requests.read(spec) and not translate.our_hooks(container):
-                unserved.end_if_allocated(spec, name, container.pid, Host.real(), self._log)
+            if requests.read(spec):
+                unserved.judge(spec, name, container.pid, Host.real(), self._log)
         except Exception as error:
             self._log.error("check failed", container=name, **faults.fields(error))

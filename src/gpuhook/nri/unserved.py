@@ -1,50 +1,43 @@
-"""NRI fails open: while we are away, containers start without their GPUs. These are ended."""
+"""A container that asks, and that no hook of ours has served. It is ended only on proof."""
 
-import os
 import signal
 
-from ..apply.image import FOLDER, Image
+from ..apply.cgroup import probe
+from ..apply.cgroup.group import Cgroup, folder_of
 from ..base import files, linux
-from ..core import policy, requests
+from ..core.admit import admit
 from ..host import Host, records
 from ..host.logs import Log
-from ..model.rules import Allowed
-from ..model.spec import Request, Spec
-from ..vendors import served
+from ..model.spec import Spec
+from ..vendors import inventory
 
-REASON = "it was allocated a GPU, and started without it while gpuhook was not connected"
-REMEDY = "its pod's restartPolicy decides whether it starts again"
+ENDED = (
+    "it was allocated a GPU and started while gpuhook was away, and the kernel denies it {}:{}; "
+    "its pod's restartPolicy decides whether it starts again"
+)
+UNSERVED = "it was allocated a GPU and started without gpuhook; restart it if that does not work"
 
 
-def end_if_allocated(spec: Spec, container: str, pid: int, host: Host, log: Log) -> None:
-    """For a running container that names no hook of ours. The kubelet then restarts it."""
+def judge(spec: Spec, container: str, pid: int, host: Host, log: Log) -> None:
     spec.is_sys_admin = linux.is_sys_admin(pid)
-    granted = policy.decide(spec, host).granted
-    asked = [request for request in granted if _is_allocation(request, spec)]
-    if not asked or records.of(pid, host.store):  # the shim, or hooks.d, has served it
+    # With a driver, from whichever tool, it may have its GPU open even if new opens are denied.
+    if records.of(pid, host.store) or inventory.driver_mounts(pid):
         return
+    decision = admit(spec, host)
+    if all(request.source == "env" and request.is_blanket() for request in decision.granted):
+        return  # an image's own `all` is no allocation
+    log = log.bind(container=container, pod=spec.pod, name=spec.name, pod_uid=spec.pod_uid)
+    plan = None if decision.refusal else decision.plan
+    own = inventory.gpu_numbers(plan) if plan else []
     try:
-        with files.Owner() as opened:
-            # With this descriptor in hand, a later process of that number cannot be hit.
-            process = opened.own(linux.pidfd_open(pid))
-            if container not in files.text(f"/proc/{pid}/cgroup"):
+        # With this descriptor in hand, a later process of that number cannot be hit.
+        with files.Descriptor(linux.pidfd_open(pid)) as process:
+            if container not in (folder := folder_of(pid) or ""):
                 return
-            root, fds = (
-                opened.own(os.open(f"/proc/{p}", FOLDER)) for p in (f"{pid}/root", "self/fd")
-            )
-            image = Image(root, fds, opened)
-            image.own_mounts["/dev"] = opened.own(image.open("/dev", cross_mounts=True))
-            if not all(served.has_gpus(request.vendor, image, host) for request in asked):
+            if own and (denied := probe.denied([(Cgroup(folder, 0, ""), own)])[0]):
                 linux.pidfd_send_signal(process, signal.SIGKILL)
-                about = log.bind(container=container, pod=spec.pod, name=spec.name)
-                about = about.bind(pod_uid=spec.pod_uid)
-                about.warning("ended", reason=f"{REASON}; {REMEDY}", code="unserved")
-    except ProcessLookupError, FileNotFoundError:
+                log.warning("ended", reason=ENDED.format(*denied[0]), code="unserved")
+            elif not decision.is_optional and (own or not plan):
+                log.warning("unserved", reason=UNSERVED, code="unserved")
+    except ProcessLookupError:
         pass
-
-
-def _is_allocation(request: Request, spec: Spec) -> bool:
-    """An image's own `all` is none. Nor are the nodes of a container that has all the host's."""
-    if request.source == "engine":
-        return requests.is_essential(request) and not Allowed(spec.rules).everything
-    return request.source == "marker" or not request.is_blanket()

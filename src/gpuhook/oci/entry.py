@@ -4,7 +4,7 @@ import sys
 
 from ..base import files
 from ..base.programs import ENV, program, python_command
-lazy from ..model.decision import HookEntry
+lazy from ..model.shapes import HookEntry
 
 STAGES = ("createRuntime", "prestart", "createContainer")
 SECONDS = 30  # five more than our own deadline

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from ..base.programs import program, which
 from ..host import settings
-from ..model import decision
 from ..model.errors import Refusal
+from ..model.shapes import HookEntry
 from ..oci import owner
 from ..oci.entry import hook_entry
 from ..vendors import RUNTIME_NAME, WRAPPERS
@@ -75,7 +75,7 @@ def shim_for(binary: str, root: Root) -> str:
     return f"{folder}/gpuhook-runc"
 
 
-def hook(root: Root) -> decision.HookEntry:
+def hook(root: Root) -> HookEntry:
     entry = hook_entry()
     if entry["path"] == program("gpuhook-hook"):  # a launcher that needs no arguments of its own
         root.links[HOOK] = entry["path"]

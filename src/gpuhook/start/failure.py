@@ -1,5 +1,7 @@
 """Report the shim's failure where its caller will look."""
 
+from contextlib import suppress
+
 from ..base import fastjson
 from ..core import policy
 from ..host import Host
@@ -11,12 +13,9 @@ from ..oci.arguments import Call
 
 def report(error: BaseException, call: Call, host: Host) -> None:
     spec = decision = None
-    try:
+    with suppress(Exception):  # only to label the log's line
         if call.command in ("create", "run"):
-            spec = bundle.load(call.config_path())
-            decision = policy.decide(spec, host)
-    except Exception:
-        pass
+            decision = policy.decide(spec := bundle.load(call.config_path()), host)
     with Journal(host, call.container or None, spec) as journal:
         journal.failed(error, decision, refused=True)
     # containerd and Docker show the last error in the runtime's log, not its stderr.
@@ -25,8 +24,5 @@ def report(error: BaseException, call: Call, host: Host) -> None:
         reason = f"gpuhook: {explain(error)}"
         as_json = call.options.get("log-format") == "json"
         line = fastjson.dumps({"level": "error", "msg": reason}) if as_json else reason.encode()
-        try:
-            with open(log, "ab") as file:
-                file.write(line + b"\n")
-        except OSError:
-            pass
+        with suppress(OSError), open(log, "ab") as file:
+            file.write(line + b"\n")

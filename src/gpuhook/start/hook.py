@@ -16,6 +16,7 @@ lazy from .. import apply
 lazy from ..apply.target import Target
 lazy from ..base import linux
 lazy from ..host import records
+lazy from ..model.shapes import Record
 lazy from ..oci.editing import rules_for
 lazy from ..oci.entry import STAGES
 lazy from ..vendors import dispatch
@@ -75,7 +76,7 @@ def _record(decision: Decision, target: Target, host: Host, journal: Journal) ->
     assert plan
     source = ",".join(dict.fromkeys(request.source for request in decision.granted))
     gpus = [gpu.name for gpu in plan.gpus]
-    record: records.Record = {
+    record: Record = {
         **journal.labels,
         "outdated": "",
         "is_daemon": _is_daemon(decision, target.spec, host),
@@ -105,7 +106,7 @@ def _record(decision: Decision, target: Target, host: Host, journal: Journal) ->
 def _is_daemon(decision: Decision, spec: Spec, host: Host) -> bool:
     """Such as a device plugin or a monitor: it sees every GPU, and was allocated none."""
     is_trusted = decision.privileged or spec.pod_namespace in host.settings.trusted_namespaces
-    return is_trusted and all(w.source == "env" and w.is_blanket() for w in decision.granted)
+    return is_trusted and all(r.source == "env" and r.is_blanket() for r in decision.granted)
 
 
 def without_spec(error: Exception, stage: str, state: State | None) -> int:

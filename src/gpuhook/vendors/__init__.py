@@ -27,9 +27,6 @@ class Vendor:
         """Whose a DRM node is, only the host can tell."""
         return major == self.major and (self.is_drm or minor < NVIDIA_FIRST_CONTROL_MINOR)
 
-    def names_a_gpu(self, marker: str) -> bool:
-        return not marker.startswith("imex/")
-
     def implied_ids(self, env: dict[str, str]) -> list[str]:
         """Without the variable."""
         return ["all"] if not self.is_drm and is_legacy_cuda_image(env) else []

@@ -4,7 +4,8 @@ from ..host import Host
 from ..model.decision import Decision
 from ..model.spec import Request, Spec, clean
 from . import VENDORS
-lazy from ..model.plan import ImageReader, Plan
+lazy from ..model.plan import Plan
+lazy from ..model.shapes import ImageReader
 lazy from . import drm
 lazy from .nvidia import compat, host_setup, planning
 

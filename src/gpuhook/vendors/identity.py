@@ -1,6 +1,6 @@
 """A grant names devices, and rules name numbers. This tells when the two have come apart."""
 
-from ..host import Host, records
+from ..host import Host
 from ..model.decision import Decision
 from ..model.errors import Refusal
 from ..model.plan import Plan
@@ -8,9 +8,10 @@ from ..model.rules import Numbers, Pair
 from ..model.spec import Spec
 from . import DRM_MAJOR, NVIDIA, NVIDIA_MAJOR, VENDORS, drm, is_lasting
 from .nvidia import mig, procfs, selection
+lazy from ..model.shapes import Record
 
 
-def outdated(record: records.Record, host: Host) -> tuple[dict[str, str], dict[str, str]]:
+def outdated(record: Record, host: Host) -> tuple[dict[str, str], dict[str, str]]:
     """A running container's nodes that lead nowhere, and those whose numbers are no longer theirs.
 
     Each comes with its reason. Whatever cannot be found out counts as unchanged.
@@ -47,7 +48,7 @@ def outdated(record: records.Record, host: Host) -> tuple[dict[str, str], dict[s
     return gone, moved
 
 
-def lasting_numbers(record: records.Record, host: Host) -> Numbers:
+def lasting_numbers(record: Record, host: Host) -> Numbers:
     """Those that have not moved. Those that are only gone stay: the driver may come back."""
     moved = outdated(record, host)[1]
     return sorted({(a, b) for path, (a, b) in record["nodes"].items() if path not in moved})

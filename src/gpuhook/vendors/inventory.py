@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
+from ..base import linux
 from ..host import Host
 from ..model.errors import Refusal
-from ..model.plan import Gpu
+from ..model.plan import Gpu, Plan
 from . import DRM_MAJOR, NVIDIA, VENDORS, drm, is_lasting
 from .nvidia import driver, features, mig, nvml, procfs, selection
 
@@ -76,3 +77,14 @@ def warm_caches(host: Host) -> bool:
     if is_ready := warm_driver(host):
         selection.aliases(procfs.read(host), host, needed=False)
     return is_ready
+
+
+def gpu_numbers(plan: Plan) -> list[tuple[int, int]]:
+    """Of the GPUs themselves, without the nodes that all of them share."""
+    return [pair for pair in plan.numbers() if any(v.may_own(*pair) for v in VENDORS.values())]
+
+
+def driver_mounts(pid: int) -> list[str]:
+    """Where any tool has mounted the driver's libraries for a running container."""
+    names = ("/libcuda.so", "/libnvidia-", "/libGLX_nvidia", "/libEGL_nvidia")
+    return [point for point in linux.mount_points(pid) if any(name in point for name in names)]

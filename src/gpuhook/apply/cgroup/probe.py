@@ -5,6 +5,7 @@ container, so it attaches the container's filters to a scratch cgroup of its own
 """
 
 import os
+from contextlib import suppress
 from stat import S_IFCHR
 
 from ...base import files, linux
@@ -34,10 +35,8 @@ def _make_scratch() -> str:
 
 
 def _remove(folder: str) -> None:
-    try:
+    with suppress(OSError):
         os.rmdir(folder)
-    except OSError:
-        pass
 
 
 def _ask(scratch: str, questions: list[tuple[Cgroup, Numbers]]) -> list[Numbers]:

@@ -10,11 +10,9 @@ from .. import cpython, files
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from struct import error as StructError
-    from struct import pack as pack
-    from struct import pack_into as pack_into
-    from struct import unpack_from as unpack_from
+    from struct import pack, pack_into, unpack_from
 
-    __all__ = ["StructError"]
+    __all__ = ["StructError", "pack", "pack_into", "unpack_from"]
 else:
     pack, pack_into, unpack_from, StructError = cpython.module(
         "_struct", "struct", "pack", "pack_into", "unpack_from", "error"
@@ -145,3 +143,8 @@ def is_sys_admin(pid: int) -> bool:
     """Whether CAP_SYS_ADMIN is in that process's bounding set."""
     words = files.text(f"/proc/{pid}/status").partition("CapBnd:")[2].split()
     return bool(words and int(words[0], 16) >> 21 & 1)
+
+
+def mount_points(pid: int) -> set[str]:
+    rows = map(str.split, files.text(f"/proc/{pid}/mountinfo").splitlines())
+    return {row[4].replace("\\040", " ") for row in rows}

@@ -7,8 +7,7 @@ from pathlib import Path
 from ... import setup
 from ...base.linux import child
 from ...base.programs import which
-from ...host import Host
-from ...host.store import PLUGIN
+from ...host import Host, records
 from ...model.errors import Refusal
 from ...model.finding import Finding, Findings
 from ...node import cdi
@@ -47,7 +46,7 @@ def registration(host: Host) -> Findings:
 
 
 def _of_engine(engine: str, found: Survey, present: list[str], host: Host) -> Findings:
-    if engine in ("containerd", "crio") and host.store.is_held(PLUGIN):
+    if engine in ("containerd", "crio") and records.has_plugin(host.store):
         yield Finding("engines", "ok", f"{engine} calls gpuhook through NRI")
     else:
         yield _is_called(engine, found, has_docker="docker" in present)

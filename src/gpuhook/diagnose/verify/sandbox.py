@@ -8,7 +8,7 @@ import subprocess
 import sys
 import sysconfig
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from stat import S_IFCHR
@@ -44,11 +44,9 @@ class Container:
 
     def ask(self, devices: list[tuple[int, int]], *, libraries: bool = False) -> Answer:
         assert self._process.stdin and self._process.stdout
-        try:
-            question = json.dumps({"devices": devices, "libraries": libraries})
+        question = json.dumps({"devices": devices, "libraries": libraries})
+        with suppress(BrokenPipeError):
             os.write(self._process.stdin.fileno(), question.encode() + b"\n")
-        except BrokenPipeError:
-            pass
         if not select.select([self._process.stdout], [], [], ANSWER_SECONDS)[0]:
             raise Refusal(f"no answer in {ANSWER_SECONDS} seconds", "look for NVRM in `dmesg`")
         if line := self._process.stdout.readline():

@@ -13,7 +13,7 @@ from . import payload, procfs
 from .catalog import COMPAT as FOLDER
 from .catalog import FAMILY
 from .requirements import compare, version
-lazy from ...model.plan import ImageReader
+lazy from ...model.shapes import ImageReader
 
 CONSUMER_MODELS = ("geforce", "titan")
 NOTE_OWNER = b"NVIDIA Corporation"

@@ -3,7 +3,7 @@
 from ...base import files
 from ...host import Host
 lazy from . import search
-lazy from .catalog import DriverFiles
+lazy from .shapes import DriverFiles
 
 # The GPU Operator's driver container, GKE's installer, the host's own packages.
 ROOTS = ("/run/nvidia/driver", "/home/kubernetes/bin/nvidia", "")

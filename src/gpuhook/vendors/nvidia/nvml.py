@@ -5,7 +5,7 @@ and store its answer, which the next start finds.
 """
 
 import time
-lazy from typing import Any, TypedDict
+lazy from typing import Any
 
 from ...base import fastjson, files
 from ...base.programs import python_command
@@ -13,21 +13,13 @@ from ...host import Host
 from ...model.errors import Refusal
 from . import driver, procfs
 lazy from ...base.linux import child
+lazy from .shapes import Answer
 
 OPTIONAL_SECONDS = 7  # how long after NVML began a start still waits for a fact it can do without
 NEEDED_SECONDS = 20
 LIFE_SECONDS = 180
 RETRY_SECONDS = 60
 WORKING = "it has not answered yet, as the GPUs are cold; try again, or run: nvidia-smi -pm 1"
-
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-
-    class Answer(TypedDict):
-        facts: dict[str, Any]  # by address; their shape depends on the topic
-        failure: str
-        at: float
 
 
 def ask(

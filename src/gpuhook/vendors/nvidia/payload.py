@@ -9,6 +9,7 @@ from ...model.errors import Refusal
 from ...model.plan import HOME, LIB, Plan
 from . import catalog
 from .procfs import Device
+lazy from .shapes import DriverFiles, Library
 
 MPS_PIPES = "/tmp/nvidia-mps"
 XORG_CONF = f"""Section "OutputClass"
@@ -20,7 +21,7 @@ EndSection
 """
 
 
-def add(plan: Plan, found: catalog.DriverFiles, wanted: set[str], host: Host) -> set[str]:
+def add(plan: Plan, found: DriverFiles, wanted: set[str], host: Host) -> set[str]:
     """All that the administrator allows, whatever is `wanted`. Returns what that is."""
     allowed = _implied(set(host.settings.capabilities))
     _add_libraries(plan, found["libraries"], allowed, _implied(wanted))
@@ -45,7 +46,7 @@ def _implied(capabilities: set[str]) -> set[str]:
 
 
 def _add_libraries(
-    plan: Plan, libraries: list[catalog.Library], allowed: set[str], wanted: set[str]
+    plan: Plan, libraries: list[Library], allowed: set[str], wanted: set[str]
 ) -> None:
     stems = {lib["stem"] for lib in libraries if lib["wide"]}
     for capability, stem in catalog.ESSENTIAL.items():
@@ -71,7 +72,7 @@ def _add_libraries(
         _add_library(plan, lib)
 
 
-def _add_library(plan: Plan, lib: catalog.Library) -> None:
+def _add_library(plan: Plan, lib: Library) -> None:
     stem, name, soname = lib["stem"], lib["name"], lib["soname"]
     folder = "lib" if lib["wide"] else "lib32"
     # NVIDIA's toolkit keeps the host's paths, and people have come to name them.
@@ -118,7 +119,7 @@ def add_mps_pipes(plan: Plan, host: Host) -> None:
 
 
 def add_graphics(
-    plan: Plan, found: catalog.DriverFiles, devices: list[Device], env: dict[str, str]
+    plan: Plan, found: DriverFiles, devices: list[Device], env: dict[str, str]
 ) -> None:
     named = {p for name, value in env.items() if name.startswith("VK_") for p in value.split(":")}
     for path, (text, place) in found["manifests"].items():

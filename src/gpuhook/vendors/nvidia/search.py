@@ -8,6 +8,7 @@ from ...base.linux import RESOLVE_IN_ROOT, openat2
 from ...host import Host
 from ...model.errors import Refusal
 from . import catalog
+lazy from .shapes import DriverFiles, Library
 
 MULTIARCH = f"{os.uname().machine}-linux-gnu"
 LIBRARY_TOPS = (
@@ -73,7 +74,7 @@ class Root:
         return real if real and os.path.dirname(self.inside(real)) not in self.foreign else None
 
 
-def search(host: Host, roots: list[str], version: str) -> catalog.DriverFiles:
+def search(host: Host, roots: list[str], version: str) -> DriverFiles:
     stamps: dict[str, list[int] | None] = {}
     others: dict[str, str] = {}
     for path in roots:
@@ -148,8 +149,8 @@ def _prefix(folder: str) -> str:
     return "/".join(parts[: found[-1]]) if found else folder
 
 
-def _libraries(root: Root, listing: dict[str, list[str]], version: str) -> list[catalog.Library]:
-    found: dict[tuple[str, bool], catalog.Library] = {}
+def _libraries(root: Root, listing: dict[str, list[str]], version: str) -> list[Library]:
+    found: dict[tuple[str, bool], Library] = {}
     ranked = [
         (rank, folder, name)
         for folder, names in listing.items()
