@@ -46,7 +46,7 @@ def main(count):
         peer.recv(1 << 16)  # its registration
         for number in range(count):
             name = list(CONTAINERS)[number % 3]
-            creation = messages.Creation(container=CONTAINERS[name] | {"id": b"%d" % number})
+            creation = messages.Subject(container=CONTAINERS[name] | {"id": b"%d" % number})
             call = messages.Call(method="CreateContainer", payload=creation.SerializeToString())
             body = call.SerializeToString()
             frame = wire.FRAME.pack(len(body), 1, wire.CALL, 0) + body

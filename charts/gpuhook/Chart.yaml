@@ -1,6 +1,6 @@
 apiVersion: v2
 name: gpuhook
-description: Gives pods exactly the GPUs they were allocated, as an NRI plugin on each node
+description: Gives pods exactly the GPUs they were allocated, without NVIDIA's Container Toolkit
 type: application
 version: 0.2.0
 appVersion: 0.2.0

@@ -8,6 +8,17 @@ imagePullSecrets: []
 # gpuhook's settings, under the keys of docs/settings.md. They win over a node's /etc/gpuhook.
 settings: {}
 
+# Register gpuhook's hook with the engine on nodes that have a GPU, so that no start depends on our
+# pod. On containerd that takes one restart, which running containers outlive. Turn it off where all
+# GPUs are allocated by CDI.
+engineHook: true
+
+# Serve nothing, and only log which running containers would lose their GPU without NVIDIA's toolkit.
+auditOnly: false
+
+# How many nodes an upgrade works on at once: a number or a percentage.
+maxSurge: 1
+
 # Where each pod keeps its copy of gpuhook on the host. Programs must be able to run from there,
 # and only root may write to it.
 hostFolder: /var/lib/gpuhook/pods
@@ -34,6 +45,8 @@ resources:
   limits: {memory: 384Mi}
 
 priorityClassName: system-node-critical
+# The ResourceQuota that GKE needs for that class. Helm sees the need by itself, except in `template`.
+priorityQuota: false
 tolerations:
   - operator: Exists
 nodeSelector:

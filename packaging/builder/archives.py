@@ -8,8 +8,9 @@ import sys
 
 import binaries
 import components
-import launchers
-from common import GO_ARCH, PROGRAMS, VERSION, copy, write, write_tar
+from common import GO_ARCH, VERSION, copy, write, write_tar
+
+from gpuhook.base import launchers
 
 MAX_TARBALL = 30 << 20
 OCI = "application/vnd.oci.image"
@@ -33,7 +34,7 @@ def image(build):
         copy(source / os.path.basename(place), root / place)
     copy(build.folder, root / "opt/gpuhook")
     components.credit([glibc], root / "opt/gpuhook/share/licenses")
-    for program in PROGRAMS:
+    for program in launchers.PROGRAMS:
         text = launchers.without_shell(program, "/opt/gpuhook/python/bin/python3")
         write(root / "usr/bin" / program, text, 0o755)
     (root / "tmp").mkdir()

@@ -12,13 +12,12 @@ from pathlib import Path
 
 PACKAGING = Path(__file__).resolve().parents[1]
 PROJECT = PACKAGING.parent
+sys.path.append(str(PROJECT / "src"))  # for the launchers, which the chart's pod writes too
 VERSION = re.search(r'__version__ = "(.*)"', (PROJECT / "src/gpuhook/__init__.py").read_text())[1]
 PYTHON = "python{}.{}".format(*sys.version_info)
 GLIBC = (2, 28)
 GO_ARCH = {"x86_64": "amd64", "aarch64": "arm64"}
 NOW = int(os.environ.get("SOURCE_DATE_EPOCH") or time.time())
-PROGRAMS = {"gpuhook": "cli", "gpuhook-hook": "hook", "gpuhook-runc": "shim"}
-PROGRAMS["gpuhook-cdi-hook"] = "cdi_hook"
 UV = PROJECT / ".tools/bin/uv"
 
 

@@ -11,8 +11,9 @@ import sys
 
 import binaries
 import components
-import launchers
-from common import PACKAGING, PROGRAMS, PROJECT, PYTHON, UV, VERSION, copy, run, write
+from common import PACKAGING, PROJECT, PYTHON, UV, VERSION, copy, run, write
+
+from gpuhook.base import launchers
 
 UNUSED = """__phello__ _pyrepl config-* curses dbm ensurepip idlelib pydoc* site-packages
 test tkinter turtle* profiling compression/zstd venv xml* doctest.py pdb.py _pydecimal.py *.orig
@@ -34,7 +35,7 @@ def make(build):
     binaries.strip(top, build.arch)
     binaries.check(top)
     _compile(library)
-    for program in PROGRAMS:
+    for program in launchers.PROGRAMS:
         write(top / "bin" / program, launchers.relocating(program), 0o755)
     _add_shared(build, top / "share")
     write(top / "share/licenses/COMPONENTS", f"gpuhook\t{VERSION}\tMIT\t\n")

@@ -6,8 +6,9 @@ usage: system.py FOLDER ROOT VERSION-RELEASE
 import sys
 from pathlib import Path
 
-import launchers
-from common import PROGRAMS, PROJECT, copy, link, write
+from common import PROJECT, copy, link, write
+
+from gpuhook.base import launchers
 
 SINGLE_TENANT_SETTINGS = "etc/gpuhook/conf.d/50-single-tenant.toml"
 DOCKERS_HOOK = "usr/bin/nvidia-container-runtime-hook"
@@ -26,7 +27,7 @@ def install(folder, root, build):
     # share. So nothing is called before it is whole.
     private = f"usr/lib64/gpuhook/{build}"
     copy(folder / "python", root / private)
-    for program in PROGRAMS:
+    for program in launchers.PROGRAMS:
         text = launchers.installed(program, f"/{private}/bin/python3")
         write(root / "usr/libexec/gpuhook" / program, text, 0o755)
         link(root / "usr/bin" / program, f"../libexec/gpuhook/{program}")

@@ -9,8 +9,9 @@ from .oci import bundle
 from .toolkit import hook_calls
 lazy from . import __version__
 lazy from .base import programs
+lazy from .core import requests
 lazy from .oci import stderr
-lazy from .start import cdi_steps
+lazy from .start import cdi_steps, hook
 
 USAGE = f"""usage: gpuhook-cdi-hook SUBCOMMAND [FLAGS] < STATE
 
@@ -56,4 +57,8 @@ def _run(words: list[str]) -> None:
     hooks = bundle.hooks_at(config, "createContainer")
     if calls := hook_calls.share_of(call, hooks, sys.argv):
         spec = bundle.to_spec(config, state.config_path)
+        # Unless the engine's own hook has served it: check its requirements, and record its grant.
+        is_new = requests.read(spec) and not cdi_steps.is_served()
+        if is_new and hook.serve("createContainer", state, spec, with_files=False):
+            posix._exit(1)
         cdi_steps.run(calls, state, spec, are_all=sys.argv in hooks and len(calls) == len(hooks))

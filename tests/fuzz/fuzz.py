@@ -110,14 +110,14 @@ def nri_frames(data):
             for at in range(0, len(data), size):
                 for *place, message in reader.feed(data[at : at + size]):
                     found.append((place, message.SerializeToString()))
-                    creation = wire.parse(messages.Creation, message.payload)
+                    creation = wire.parse(messages.Subject, message.payload)
                     requests.read(translate.to_spec(creation.pod, creation.container))
         return found
 
     assert read(7) == read(len(data) + 1)
 
 
-creation = messages.Creation(container={"env": [b"A=b"], "mounts": [{"source": b"/dev/null"}]})
+creation = messages.Subject(container={"env": [b"A=b"], "mounts": [{"source": b"/dev/null"}]})
 call = wire.pack(wire.THEIR_CALLS, 1, messages.Call(payload=creation.SerializeToString()))
 small = containers.config([], ["NVIDIA_VISIBLE_DEVICES=0"], ["1"]) | {"hooks": {}}
 small["linux"]["devices"] = [{"type": "c", "major": 195, "minor": 0}]

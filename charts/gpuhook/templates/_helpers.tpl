@@ -21,3 +21,15 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- define "gpuhook.text" -}}
 {{ replace "$" "$$" . | quote }}
 {{- end }}
+
+{{- define "gpuhook.image" -}}
+{{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+{{- end }}
+
+{{- define "gpuhook.beforeUninstall" -}}
+name: {{ include "gpuhook.name" . }}-leave
+namespace: {{ .Release.Namespace | quote }}
+annotations:
+  helm.sh/hook: pre-delete
+  helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+{{- end }}

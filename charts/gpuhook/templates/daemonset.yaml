@@ -7,9 +7,9 @@ metadata:
 spec:
   selector:
     matchLabels: {{- include "gpuhook.selector" . | nindent 6 }}
-  # The new pod is connected before the old one goes, so no container starts between the two.
+  # The old pod goes only once the new one is ready, so a mistake stops at the first node.
   updateStrategy:
-    rollingUpdate: {maxSurge: 25%, maxUnavailable: 0}
+    rollingUpdate: {maxSurge: {{ .Values.maxSurge }}, maxUnavailable: 0}
   template:
     metadata:
       labels:
@@ -33,14 +33,15 @@ spec:
       affinity: {{ toJson .Values.affinity }}
       containers:
         - name: gpuhook
-          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          image: {{ include "gpuhook.image" . }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - pod
+            - "--"
+            - --mode=$(MODE)
             {{- range .Values.cdiHookPaths }}
             - {{ include "gpuhook.text" (print "--cdi-hook=" .) }}
             {{- end }}
-            - "--"
             - {{ include "gpuhook.text" (print "--socket=" .Values.nriSocket) }}
             - --metrics-address=$(POD_IP)
             - --metrics-port={{ .Values.port }}
@@ -49,6 +50,8 @@ spec:
             - $(POD_NAMESPACE)/$(POD_NAME)
             - $(POD_UID)
           env:
+            - name: MODE
+              value: {{ ternary "audit" (ternary "hook" "plugin" .Values.engineHook) .Values.auditOnly }}
             - name: GPUHOOK_HOST_FOLDER
               value: {{ include "gpuhook.text" .Values.hostFolder }}
             - name: GPUHOOK_SETTINGS

@@ -27,7 +27,11 @@ def apply(decision: Decision, target: Target, fit: Callable[[Plan, Image], None]
         raise decision.refusal
     plan, spec, group = decision.plan, target.spec, target.cgroup
     assert plan
-    if target.inside and os.fstatvfs(target.image.root).f_flag & os.ST_RDONLY:
+    if (
+        target.inside
+        and plan.driver.mounts
+        and os.fstatvfs(target.image.root).f_flag & os.ST_RDONLY
+    ):
         raise wrong_stage("a root that is read-only already")
     # systemd can apply its own idea of the rules at any time, so it hears of ours before the
     # kernel does. It answers while we work on the image.

@@ -13,8 +13,8 @@ lazy from ..host import Host, logs
 lazy from ..kube import pod
 
 # Each is the file of that name here. One named "list" would hide the builtin in this package.
-COMMANDS = """cdi config ctk demo doctor hook-config inspect list nri pod repair retire setup
-status verify watch"""
+COMMANDS = """audit cdi config ctk demo doctor hook-config inspect leave list nri pod repair retire
+setup status verify watch"""
 
 
 class Commands(click.Group):

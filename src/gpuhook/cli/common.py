@@ -12,7 +12,7 @@ lazy from typing import Any
 import click
 
 from ..host import Host
-from ..host.store import FOLDER, Store
+from ..host.store import Store
 from ..model.errors import Refusal, printable
 lazy from ..sim import SimulatedHost
 
@@ -45,7 +45,7 @@ def need_root(task: str) -> None:
 def host_to_show(*, simulate: bool, rootless: bool = False) -> Iterator[Host]:
     """A host on which nothing is written, not even a cache."""
     if not simulate:
-        yield Host(Store(FOLDER, writable=False), rootless=rootless)
+        yield Host.to_look_at(rootless=rootless)
         return
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder).resolve()

@@ -22,7 +22,7 @@ def admit(spec: Spec, host: Host) -> Decision:
     if (decision.granted or spec.pod_namespace) and not host.settings.is_checked:
         host.read_settings(checked=True)
         decision = policy.decide(spec, host)
-    if decision.granted:
+    if decision.granted and not decision.refusal:
         try:
             _plan(decision, spec, host)
         except Refusal as error:

@@ -2,16 +2,18 @@
 
 from ..host import Host
 from ..model.decision import Decision
-from ..model.errors import Note
+from ..model.errors import Note, Refusal
 from ..model.rules import Allowed
 from ..model.spec import Request, Spec
 from ..vendors import MARKER_REMEDY, VENDORS
 from . import requests
+lazy from ..host import kubelet
 lazy from ..vendors import dispatch
 
 TRUSTED_BECAUSE = {
     "marker": "only a device plugin, or someone who may mount host paths, can add a marker",
     "engine": "the engine has granted these nodes already",
+    "kubelet": "the device plugin has allocated them to this container",
     "env": "the container is privileged, or the settings trust it",
 }
 
@@ -23,9 +25,13 @@ def is_env_trusted(spec: Spec, host: Host) -> bool:
 
 def may_be_needed(spec: Spec, host: Host) -> bool:
     """Without a decision, and without asking the driver, which may be what hangs."""
-    asked = filter(requests.is_essential, requests.read(spec))
     is_trusted = is_env_trusted(spec, host)
-    return bool(spec.promised) or any(is_trusted or request.source != "env" for request in asked)
+    for request in filter(requests.is_essential, requests.read(spec)):
+        if request.source in ("marker", "engine") or (is_trusted and request.source == "env"):
+            return True
+        if request.source == "kubelet" and not _names_only_blankets(request.vendor, spec):
+            return True
+    return bool(spec.promised)
 
 
 def may_be_needed_by_file(path: str, host: Host) -> bool:
@@ -38,12 +44,36 @@ def decide(spec: Spec, host: Host) -> Decision:
     for request in requests.read(spec):
         if request.source == "engine" and not dispatch.owns_a_node(request, host):
             continue
+        if request.source == "kubelet" and not _fill_in(request, decision, spec, host):
+            continue
         decision.verdicts.append((request, why := _judge(request, decision, spec, host)))
         if why.code == "trusted":
             decision.granted.append(request)
     decision.granted = [request for request in decision.granted if not request.is_void()]
-    decision.is_optional = not any(map(requests.is_essential, decision.granted))
+    needs = any(map(requests.is_essential, decision.granted))
+    decision.is_optional = not (needs or decision.refusal)
     return decision
+
+
+def _fill_in(request: Request, decision: Decision, spec: Spec, host: Host) -> bool:
+    """Whether the kubelet's record names GPUs, and no earlier source has."""
+    if any(earlier.vendor == request.vendor for earlier in decision.granted):
+        return False
+    try:
+        decision.allocated_env = kubelet.variables(spec, host)
+    except Refusal as error:
+        # One that may have been allocated a GPU must not start without it.
+        if not (decision.trusts_env or _names_only_blankets(request.vendor, spec)):
+            decision.refusal = error
+    if (vendor := VENDORS[request.vendor]).variable in decision.allocated_env:
+        request.ids = requests.ids_in(decision.allocated_env, vendor)
+    return bool(request.ids) and not request.is_void()
+
+
+def _names_only_blankets(vendor: str, spec: Spec) -> bool:
+    """As images do, and no device plugin."""
+    ids = requests.ids_in(spec.env, VENDORS[vendor])
+    return {name.lower() for name in ids} <= {"all", "none", "void"}
 
 
 def _is_privileged(spec: Spec, host: Host) -> bool:

@@ -11,7 +11,10 @@ ADMIN = b'"CAP_SYS_ADMIN"'
 
 
 def read(spec: Spec) -> list[Request]:
-    """Every request in the spec, each vendor's in order of precedence."""
+    """Every request in the spec, each vendor's in order of precedence.
+
+    The kubelet's has no ids yet: only the host can tell whether there are any.
+    """
     requests = []
     # Nodes by number and rule, never by path: an annotation can give /dev/fuse any name.
     numbers = sorted({pair for _, pair in spec.granted_nodes("rw")})
@@ -21,7 +24,10 @@ def read(spec: Spec) -> list[Request]:
         if any(vendor.may_own(*pair) for pair in numbers):
             title = f"{name} nodes granted by the engine"
             requests.append(Request(name, "engine", title, [], numbers))
-        by_env = Request(name, "env", vendor.variable, _env_ids(spec.env, vendor), [])
+        # A pod can change the value that its device plugin has set, but cannot unset it.
+        if vendor.variable in spec.env and spec.termination_logs():
+            requests.append(Request(name, "kubelet", "the kubelet's record", [], []))
+        by_env = Request(name, "env", vendor.variable, ids_in(spec.env, vendor), [])
         if by_env.ids and not by_env.is_void():
             requests.append(by_env)
     return requests
@@ -32,7 +38,7 @@ def is_essential(request: Request) -> bool:
     return request.source != "engine" or not VENDORS[request.vendor].is_drm
 
 
-def _env_ids(env: dict[str, str], vendor: Vendor) -> list[str]:
+def ids_in(env: dict[str, str], vendor: Vendor) -> list[str]:
     if vendor.variable not in env:
         return vendor.implied_ids(env)
     # With the volume-mounts strategy the device plugin sets the variable to the markers' folder.

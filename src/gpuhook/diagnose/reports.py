@@ -128,6 +128,23 @@ class Verify(Report):
 
 
 @dataclass
+class Loss(Report):
+    container: str
+    pod: str | None
+    name: str | None
+    reason: str
+    remedy: str
+
+
+@dataclass
+class Audit(Report):
+    ok: bool
+    served_by_others: int  # running containers that have the driver from another tool
+    under_its_runtime: int  # those of them that the toolkit's runtime has started
+    losses: list[Loss]
+
+
+@dataclass
 class Setting(Report):
     value: object
     source: str
@@ -138,4 +155,4 @@ class Config(Report):
     settings: dict[str, Setting]
 
 
-BY_COMMAND = {k.__name__.lower(): k for k in (Inspect, List, Status, Doctor, Verify, Config)}
+BY_COMMAND = {k.__name__.lower(): k for k in (Inspect, List, Status, Doctor, Verify, Config, Audit)}

@@ -1,17 +1,14 @@
 """What `status` reports: each running grant, and why several containers have the same GPU."""
 
-import json
 from collections import defaultdict
 from typing import Literal
 
-from ..base import files
-from ..host import Host
+from ..host import Host, kubelet
 from ..node import repair
 from ..vendors import inventory
 from . import reports
 from .reports import Container
 
-CHECKPOINT = "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint"
 Kind = Literal["time-sliced", "one pod", "double"]
 
 
@@ -24,7 +21,7 @@ def report(host: Host) -> reports.Status:
         not any(entry.lost for entry in containers),
         containers,
         {gpu: [entry.container for entry in theirs] for gpu, theirs in shared.items()},
-        kinds(shared, {item.gpu.name: item.ids for item in items}),
+        kinds(shared, {item.gpu.name: item.ids for item in items}, kubelet.replicas(host)),
     )
 
 
@@ -45,13 +42,10 @@ def holders(containers: list[Container]) -> dict[str, list[Container]]:
     return {gpu: theirs for gpu, theirs in found.items() if len(theirs) > 1}
 
 
-def kinds(shared: dict[str, list[Container]], ids: dict[str, list[str]]) -> dict[str, Kind]:
-    """`ids` has every id of each GPU. The kubelet knows a GPU's replicas as ID::0, ID::1..."""
-    try:
-        offered = json.loads(files.read(CHECKPOINT))["Data"]["RegisteredDevices"].values()
-        replicas = [name.partition("::")[0] for names in offered for name in names if "::" in name]
-    except OSError, ValueError, LookupError, TypeError, AttributeError:
-        replicas = []
+def kinds(
+    shared: dict[str, list[Container]], ids: dict[str, list[str]], replicas: list[str]
+) -> dict[str, Kind]:
+    """`ids` has every id of each GPU."""
     found: dict[str, Kind] = {}
     for gpu, theirs in shared.items():
         pods = {container.pod or container.container for container in theirs}

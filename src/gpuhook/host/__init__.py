@@ -38,6 +38,11 @@ class Host:
         host.may_load_modules &= posix.geteuid() == 0
         return host
 
+    @classmethod
+    def to_look_at(cls, *, rootless: bool = False) -> Host:
+        """Nothing is written, not even a cache."""
+        return cls(Store(FOLDER, writable=False), rootless=rootless)
+
     def read_settings(self, *, checked: bool) -> None:
         """It never stops a start: after any fault they count as broken."""
         try:

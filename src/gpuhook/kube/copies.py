@@ -1,54 +1,54 @@
 """The copies of gpuhook that the chart's pods keep on the host, where runtimes can run the hook.
 
-Each pod has its own, with its own settings, so an upgrade changes nothing under a start. A pod
-holds a lock on its copy, and any other pod may remove one that is not locked.
+Each pod has its own, with its own settings, so an upgrade changes nothing under a start. One copy
+is active: the engine's links lead to it, and it stays when its pod has gone. A pod holds a lock on
+its copy, and any pod may remove one that is neither locked nor active, nor has lately been.
 """
 
 import fcntl
-import glob  # noqa: F401 - pathlib imports it lazily, and on the host nothing can be imported
 import os
+import re
 import shutil
-from collections.abc import Iterator
+import time
 from pathlib import Path
 
-from ..base import files
+from ..base import files, launchers, linux
 from ..model.errors import Refusal
-from ..setup import links
 
-PREFIX = "pod-"
-TREE = "tree"
-CDI_HOOK = Path("bin/gpuhook-cdi-hook")
+ACTIVE = "active"
+NAMES = re.compile(r"copy-[0-9a-f-]+|pod-[0-9a-f-]+")  # the second are release 0.2's
+GRACE_SECONDS = 20  # between a container's creation, which may name a copy, and its start
 REMEDY = "set the chart's hostFolder to another folder"
 
 
-def place(folder: str, pod_uid: str) -> Path:
-    """A new one for each boot: after a power cut, files may be torn."""
-    return Path(folder, f"{PREFIX}{pod_uid}-{files.text('/proc/sys/kernel/random/boot_id')[:8]}")
-
-
-def install(source: Path, home: Path, extras: dict[Path, str]) -> int:
-    """Copy `source` to `home`/tree, unless that is there. Returns the lock."""
-    _check(home.parent)
+def install(source: Path, copy: Path, extras: dict[Path, str]) -> int:
+    """Copy `source`, unless that is done. Returns the lock. It runs where imports must fail."""
+    _check(copy.parent)
     while True:  # another pod may be removing it just now
-        home.mkdir(exist_ok=True)
-        fcntl.flock(lock := os.open(home, os.O_RDONLY), fcntl.LOCK_EX)
+        copy.mkdir(exist_ok=True)
+        fcntl.flock(lock := os.open(copy, os.O_RDONLY), fcntl.LOCK_EX)
         if os.fstat(lock).st_nlink:
             break
         os.close(lock)
-    if not (home / TREE).exists():
-        draft = home / "draft"
+    if not (copy / "complete").exists():
         # Not copytree, which would bring the container's SELinux labels along.
         for above, _, names in os.walk(source):
-            (target := draft / os.path.relpath(above, source)).mkdir(exist_ok=True)
+            (target := copy / os.path.relpath(above, source)).mkdir(exist_ok=True)
             for name in names:
                 shutil.copy(f"{above}/{name}", target / name)
-        for path, text in extras.items():
-            (draft / path).write_text(text)
-        draft.rename(home / TREE)
+        python = f"{copy}/python/bin/python3"
+        programs = {Path("bin", p): launchers.installed(p, python) for p in launchers.PROGRAMS}
+        for path, text in (extras | programs).items():
+            (copy / path).write_text(text)
+        # Every container's start will need it, also after a power cut.
+        linux.libc("syncfs", lock)
+        (copy / "complete").touch()
     return lock
 
 
 def _check(folder: Path) -> None:
+    if not re.fullmatch(r"[\w/.+@-]{1,120}", str(folder)):
+        raise Refusal(f"{folder} is too long or odd for the first line of a script", REMEDY)
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -60,52 +60,35 @@ def _check(folder: Path) -> None:
             raise Refusal(f"others than root may write to the host's {path}", REMEDY)
 
 
-def supply(names: list[Path], home: Path, *, take_over: bool) -> None:
-    """Lead each free name to our CDI hook. To `take_over` is to take those of other pods too."""
-    for name in names:
-        if not name.exists() or (take_over and _leads_to(name, home.with_name(f"{PREFIX}*"))):
-            try:
-                links.point(name, str(home / TREE / CDI_HOOK))
-            except OSError as error:
-                cause = f"cannot make the host's {name}: {error.strerror}"
-                raise Refusal(cause, "name another path in the chart's cdiHookPaths") from None
+def active(folder: Path) -> Path | None:
+    return link.readlink() if (link := folder / ACTIVE).is_symlink() else None
 
 
-def hand_over(names: list[Path], home: Path) -> None:
-    """To a pod that goes on, as when an upgrade is rolled back."""
-    ours = [name for name in names if _leads_to(name, home)]
-    heirs = [other for other, is_free in _others(home) if not is_free and (other / TREE).exists()]
-    if heirs:
-        return supply(ours, heirs[0], take_over=True)
-    for name in ours:
-        name.unlink()
+def has_pod(copy: Path) -> bool:
+    try:
+        with files.Descriptor(os.open(copy, os.O_RDONLY | os.O_NOFOLLOW)) as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
-def _leads_to(name: Path, home: Path) -> bool:
-    return name.is_symlink() and name.readlink().match(f"{home.name}/{TREE}/{CDI_HOOK}")
+def others(copy: Path) -> list[Path]:
+    return [p for p in copy.parent.iterdir() if NAMES.fullmatch(p.name) and p != copy]
 
 
-def remove_others(home: Path) -> None:
-    """Those of pods that were killed, or went with a reboot."""
-    for other, is_free in _others(home):
-        if is_free:
-            remove(other)
-
-
-def remove(home: Path) -> None:
-    if (home / TREE).exists():
-        (home / TREE).rename(home / "gone")  # so that no half is ever taken for the whole
-    shutil.rmtree(home)
-
-
-def _others(home: Path) -> Iterator[tuple[Path, bool]]:
-    """Each with whether it is free. Then we hold its lock, until the next is asked for."""
-    for other in sorted(set(home.parent.glob(f"{PREFIX}*-{'[0-9a-f]' * 8}")) - {home}):
+def remove_others(copy: Path) -> None:
+    for other in others(copy):
         try:
             with files.Descriptor(os.open(other, os.O_RDONLY | os.O_NOFOLLOW)) as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                yield other, True
-        except BlockingIOError:
-            yield other, False
-        except FileNotFoundError:
+                is_idle = abs(time.time() - os.fstat(lock).st_mtime) > GRACE_SECONDS
+                if is_idle and other != active(copy.parent):
+                    remove(other)
+        except BlockingIOError, FileNotFoundError:
             pass
+
+
+def remove(copy: Path) -> None:
+    (copy / "complete").unlink(missing_ok=True)  # so that no half is ever taken for the whole
+    shutil.rmtree(copy)

@@ -24,6 +24,7 @@ REASONS = {
     "unserved": "GPUUnserved",
     "outdated": "GPUGrantLost",
     "repair failed": "GPUGrantLost",
+    "not served": "NodeNotServed",
     "disconnected": "NRIUnavailable",
 }
 REPAIRED = (

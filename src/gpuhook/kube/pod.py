@@ -1,4 +1,4 @@
-"""The chart's pod: it puts gpuhook on the host, runs the plugin from there, and tidies up.
+"""The chart's container: it copies gpuhook to the host, and runs it from there.
 
 This process itself stays in the container, since `kubectl exec` goes where it is.
 """
@@ -7,7 +7,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,63 +15,47 @@ from typing import NoReturn
 from ..base import files, linux, programs
 from ..base.linux import privileges
 from ..host import settings
-from ..host.store import FOLDER, Store
 from ..model.errors import Refusal
-from ..nri import LAST_USE
 from . import copies
 
 FOLDER_VARIABLE = "GPUHOOK_HOST_FOLDER"
 ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 KEPT_VARIABLES = ("KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT", "TERM", "NO_COLOR")
-START_SECONDS = 20  # between a container's creation and its start, which runs our hook
-HOOK_SECONDS = 2
 
 
-def run(arguments: list[str], names: list[Path]) -> int:
-    """`names` are paths on the host that are to lead to gpuhook-cdi-hook."""
-    home, ours = _home(), Path(sys.prefix).parent
+def run(arguments: list[str]) -> int:
+    """It changes nothing at its end: a deletion, an upgrade and an eviction all look alike."""
+    copy, ours = _copy(), Path(sys.prefix).parent
     extras = {Path(settings.CHARTS_FILE).relative_to(ours): os.environ.get("GPUHOOK_SETTINGS", "")}
     source = _from_anywhere(ours)
+    arguments = [*arguments, f"--monitor={_monitor()}"]
     if os.path.exists(ACCOUNT):
-        arguments = [*arguments, f"--account={_from_anywhere(ACCOUNT)}"]
+        arguments.append(f"--account={_from_anywhere(ACCOUNT)}")
     signal.pthread_sigmask(signal.SIG_BLOCK, awaited := {signal.SIGTERM, signal.SIGCHLD})
     with _on_host():
-        copies.install(source, home, extras)  # its lock ends with this process
-        copies.supply(names, home, take_over=True)
-        command = _command(home, ["nri", *arguments])
-        plugin = subprocess.Popen(command, env=_environment(), preexec_fn=_become_child)
-    while (
-        not (came := signal.sigtimedwait(awaited, START_SECONDS)) or came.si_signo != signal.SIGTERM
-    ):
-        if plugin.poll() is not None:
-            return 1  # the kubelet starts us again, and the copy serves meanwhile
-        with _on_host():
-            copies.supply(names, home, take_over=False)
-            copies.remove_others(home)
-    plugin.kill()
-    with _on_host():
-        used = Store(FOLDER).get(LAST_USE) or 0
-    time.sleep(max(0, used + START_SECONDS - time.monotonic()))
-    with _on_host():
-        copies.hand_over(names, home)
-    time.sleep(HOOK_SECONDS)
-    with _on_host():
-        copies.remove(home)
-        copies.remove_others(home)
+        copies.install(source, copy, extras)  # its lock ends with this process
+        command = [f"{copy}/bin/gpuhook", "nri", *arguments]
+        daemon = subprocess.Popen(command, env=_environment(), preexec_fn=_become_child)
+    while signal.sigwait(awaited) != signal.SIGTERM:
+        if daemon.poll() is not None:
+            return 1  # the kubelet starts us again, and the engine's hook serves meanwhile
+    daemon.kill()
+    if "--mode=audit" in arguments:  # but this one's copy serves nothing
+        become(["leave"])
     return 0
 
 
 def become(words: list[str]) -> NoReturn:
-    """For `kubectl exec`: run a command on the host, with this pod's settings."""
-    command = _command(_home(), words)
+    """Also for `kubectl exec`: run a command on the host, with this pod's settings."""
+    command = [f"{_copy()}/bin/gpuhook", *words]
     with _on_host():
         os.execve(command[0], command, _environment())
 
 
-def _home() -> Path:
+def _copy() -> Path:
     if not {FOLDER_VARIABLE, "POD_UID"} <= os.environ.keys():
         raise Refusal("this command is for the Helm chart's pod", "elsewhere, run `gpuhook nri`")
-    return copies.place(os.environ[FOLDER_VARIABLE], os.environ["POD_UID"])
+    return Path(os.environ[FOLDER_VARIABLE], f"copy-{os.environ['POD_UID']}")
 
 
 def _from_anywhere(folder: Path | str) -> Path:
@@ -80,16 +63,25 @@ def _from_anywhere(folder: Path | str) -> Path:
     return Path(f"/proc/{os.getpid()}/fd/{os.open(folder, os.O_PATH)}")
 
 
+def _monitor() -> int:
+    """The engine's process above this container: conmon, or containerd's shim."""
+    pid = os.getpid()
+    while pid := linux.parent(pid):
+        if not os.path.samefile(f"/proc/{pid}/ns/mnt", "/proc/self/ns/mnt"):
+            return pid
+    raise Refusal("the pod cannot see the host", "it needs hostPID and privilege")
+
+
 @contextmanager
 def _on_host() -> Iterator[None]:
+    """In the engine's mounts, which under OpenShift's kubens.service are not those of process 1."""
     kinds = {"mnt": os.CLONE_NEWNS, "cgroup": linux.CLONE_NEWCGROUP}
     with files.Owner() as opened:
         ours, theirs = (
             {kinds[kind]: opened.own(os.open(f"/proc/{pid}/ns/{kind}", 0)) for kind in kinds}
-            for pid in ("self", 1)
+            for pid in ("self", _monitor())
         )
-        if os.path.samefile("/proc/1/ns/mnt", "/proc/self/ns/mnt"):
-            raise Refusal("the pod cannot see the host", "it needs hostPID and privilege")
+        finders, sys.meta_path = sys.meta_path, []  # our paths mean other files there
         for kind, namespace in theirs.items():
             os.setns(namespace, kind)
         try:
@@ -97,11 +89,7 @@ def _on_host() -> Iterator[None]:
         finally:
             for kind, namespace in ours.items():
                 os.setns(namespace, kind)
-
-
-def _command(home: Path, words: list[str]) -> list[str]:
-    tree = home / copies.TREE
-    return [f"{tree}/python/bin/python3", "-IS", f"{tree}/bin/gpuhook", *words]
+            sys.meta_path = finders
 
 
 def _environment() -> dict[str, str]:

@@ -11,6 +11,7 @@ class Decision:
     def __init__(self, *, trusts_env: bool, privileged: bool) -> None:
         self.trusts_env = trusts_env
         self.privileged = privileged  # may have devices that all tenants share
+        self.allocated_env: dict[str, str] = {}  # what device plugins have told the kubelet
         self.verdicts: list[tuple[Request, Note]] = []  # each request, and why it counts or not
         self.granted: list[Request] = []
         self.is_optional = True  # the container does as well, or nearly, without us

@@ -78,6 +78,9 @@ class Plan:
             kind = "card" if name.startswith("card") else "render"
             self.node_links[f"/dev/dri/by-path/pci-{address}-{kind}"] = f"../{name}"
 
+    def leave_files_out(self) -> None:
+        self.driver, self.procfs, self.libraries = Tree(), {}, {}
+
     def view_of(self, folder: str) -> Tree:
         return self.procfs.setdefault(folder, Tree())
 

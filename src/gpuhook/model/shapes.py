@@ -53,4 +53,6 @@ class Record(Labels):
     cgroup: StoredCgroup | None
     cgroup_id: int | None
     is_daemon: NotRequired[bool]  # it sees every GPU, and was allocated none
+    by_crun: NotRequired[bool]
+    has_moved: NotRequired[bool]  # one of its numbers has come to stand for another device
     outdated: NotRequired[str]  # what has been logged of that

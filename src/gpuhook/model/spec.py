@@ -49,10 +49,21 @@ class Spec:
     def granted_nodes(self, way: str) -> list[tuple[str, Pair]]:
         """The nodes that the engine lets the container use in that way."""
         # A privileged container has every node of the host, which says nothing of what it wants.
-        if not self.nodes or self.is_privileged():
+        if not self.nodes:
             return []
         allowed = Allowed(self.rules, way)
+        if self.is_privileged() or (self.is_sys_admin is None and allowed.everything):
+            return []
         return [(path, numbers) for path, numbers in self.nodes if numbers in allowed]
+
+    def termination_logs(self) -> list[tuple[str, str, str]]:
+        """ROOT, UID and NAME of each mount from ROOT/pods/UID/containers/NAME/FILE."""
+        found = []
+        for mount in self.mounts:
+            match mount.source.rsplit("/", 5):
+                case [root, "pods", uid, "containers", name, _] if mount.is_bind:
+                    found.append((root, uid, name))
+        return found
 
     def rootfs(self) -> str:
         if not self.root:
@@ -61,13 +72,13 @@ class Spec:
 
 
 class Request:
-    """One source's request: `ids` from markers and env, device `numbers` from the engine."""
+    """What one source asks for: device `numbers` from the engine, and `ids` from the others."""
 
     __slots__ = ("ids", "numbers", "source", "title", "vendor")
 
     def __init__(self, vendor: str, source: str, title: str, ids: list[str], numbers: Numbers):
         self.vendor = vendor
-        self.source = source  # "marker", "engine" or "env"
+        self.source = source  # "marker", "engine", "kubelet" or "env"
         self.title = title
         self.ids = ids
         self.numbers = numbers

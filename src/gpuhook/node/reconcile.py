@@ -17,6 +17,9 @@ def repair_all(host: Host, log: Log) -> Iterator[tuple[str, str]]:
     for grant in repair.survey(host):
         record, who = grant.record, grant.record["container"]
         about = log.bind(**records.labels(record))
+        if bool(grant.moved) != record.get("has_moved", False):  # first: updates go by it
+            record["has_moved"] = bool(grant.moved)
+            records.add(host.store, record)
         try:
             if grant.restorable() or grant.exposed:
                 repair.repair(grant)

@@ -20,8 +20,12 @@ def hook_alone(spec: Spec) -> Edits:
 
 def edits_for(spec: Spec, container: str, host: Host, *, has_hook: bool) -> Edits | None:
     """It may wait for the driver. `has_hook`: another entry calls us anyway, and will log."""
+    decision = policy.decide(spec, host)
+    if not (decision.verdicts or decision.refusal):  # its variable is void, and it has no record
+        return None
     if _may_be_privileged(spec, host):
-        return _on_privilege(spec, host)
+        is_sure = decision.granted and not Allowed(spec.rules).everything
+        return _without_privilege(spec, host) if is_sure else hook_alone(spec)
     decision = admit(spec, host)
     with Journal(host, container, spec) as journal:
         refusal = decision.refusal
@@ -43,10 +47,8 @@ def _may_be_privileged(spec: Spec, host: Host) -> bool:
     return is_open and "user" not in spec.namespaces
 
 
-def _on_privilege(spec: Spec, host: Host) -> Edits:
+def _without_privilege(spec: Spec, host: Host) -> Edits:
     """Only the nodes that it gets with privilege and without. Any refusal is the hook's to make."""
-    if Allowed(spec.rules).everything or not policy.decide(spec, host).granted:
-        return hook_alone(spec)
     decision = admit(spec, host)
     is_whole = bool(decision.plan and not decision.plan.modules)
     return _with_nodes(edits.of(decision, spec, host), spec, is_whole=is_whole)

@@ -15,16 +15,17 @@ from ..model.decision import Edits
 from ..model.errors import Refusal
 from ..model.spec import Spec
 from ..oci.bundle import PLUGINS_VARIABLE
-from . import LAST_USE, creation, translate, unserved, wire
+from . import creation, translate, unserved, wire
 from .schema import Message, messages
 
 SOCKET = "/var/run/nri/nri.sock"
 RUNTIME = "nri.pkg.api.v1alpha1.Runtime"
 INDEX = "90"  # late, to see what other plugins have added
-CREATE_CONTAINER, POST_START_CONTAINER = 4, 7
+EVENTS = {"CreateContainer": 4, "PostStartContainer": 7, "UpdateContainer": 8}
 UNKNOWN, UNIMPLEMENTED = 2, 12
 PATIENCE_SECONDS = 0.5  # the engine drops a plugin after two
-RETRY_SECONDS = 0.2
+# An engine gathers all its state for each new connection, and can crash if that is too large.
+FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS, STEADY_SECONDS = 0.2, 60, 10
 NRI_IS_OFF = (
     "turn NRI on. containerd 1.7: disable = false under "
     '[plugins."io.containerd.nri.v1.nri"]; CRI-O: enable_nri = true under [crio.nri]'
@@ -44,10 +45,13 @@ class Plugin:
 
     def run(self, path: str, own_pod: dict[str, str]) -> None:
         """For ever. Each new cause of a failure is logged once."""
+        pause = FIRST_RETRY_SECONDS
         while True:
+            connected_at = None
             try:
                 with socket.socket(socket.AF_UNIX) as engine:
                     engine.connect(path)
+                    connected_at = time.monotonic()
                     self._converse(engine)
                 reason = "the engine has closed the connection"
             except FileNotFoundError, ConnectionRefusedError:
@@ -58,7 +62,10 @@ class Plugin:
                 Store(FOLDER).put(records.PLUGIN, None)
                 self._log.warning("disconnected", reason=reason, **own_pod)
             self.fault = reason
-            time.sleep(RETRY_SECONDS)
+            if connected_at is None or time.monotonic() - connected_at > STEADY_SECONDS:
+                pause = FIRST_RETRY_SECONDS
+            time.sleep(pause)
+            pause = min(2 * pause, LAST_RETRY_SECONDS)
 
     def _converse(self, engine: socket.socket) -> None:
         self._pods, self._running = {}, []
@@ -79,15 +86,18 @@ class Plugin:
         answer = None
         try:
             if call.method == "CreateContainer":
-                asked = wire.parse(messages.Creation, call.payload)
+                asked = wire.parse(messages.Subject, call.payload)
                 if translate.may_ask(asked.container, call.payload):
                     answer = self._create(asked)
-            elif call.method == "StateChange":
-                change = wire.parse(messages.Change, call.payload)
+            elif call.method == "UpdateContainer":
+                _guard_update(wire.parse(messages.Subject, call.payload).container)
+            elif call.method in ("PostStartContainer", "StateChange"):  # older engines send this
+                kind = messages.Change if call.method == "StateChange" else messages.Subject
+                change = wire.parse(kind, call.payload)
                 if translate.may_ask(change.container, call.payload):
                     self._look_at(change.pod, change.container)
             elif call.method == "Configure":
-                events = sum(1 << event - 1 for event in (CREATE_CONTAINER, POST_START_CONTAINER))
+                events = sum(1 << event - 1 for event in EVENTS.values())
                 answer = messages.Subscription(events=events)
             elif call.method == "Synchronize":
                 answer = self._synchronize(wire.parse(messages.State, call.payload))
@@ -106,8 +116,6 @@ class Plugin:
         if any(entry.startswith(PLUGINS_VARIABLE) for env in hooks for entry in env):
             return None  # our other instance, during an upgrade
         made = self._edits(spec, fsdecode(message.container.id), has_hook=bool(hooks))
-        if made:
-            Store(FOLDER).put(LAST_USE, time.monotonic())
         return made and messages.CreationReply(adjust=translate.to_adjustment(made, spec))
 
     def _edits(self, spec: Spec, container: str, *, has_hook: bool) -> Edits | None:
@@ -152,3 +160,11 @@ class Plugin:
                 unserved.judge(spec, name, container.pid, Host.real(), self._log)
         except Exception as error:
             self._log.error("check failed", container=name, **faults.fields(error))
+
+
+def _guard_update(container: Message) -> None:
+    """With each update crun takes the engine's own rules again, and we cannot edit those."""
+    record = records.of(container.pid, Store(FOLDER))
+    if record and record.get("has_moved") and record.get("by_crun", True):
+        cause = "an update would give the container a device number that is no longer its own"
+        raise Refusal(cause, "restart it", "stale-numbers")

@@ -8,6 +8,7 @@ from ..model.rules import Rule
 from ..model.spec import Mount, Spec
 from ..oci import bundle
 from ..oci.entry import is_our_hook
+from ..vendors import VENDORS
 from .schema import Message, messages
 
 
@@ -60,7 +61,12 @@ def to_adjustment(edits: Edits, spec: Spec) -> Message:
         adjust.mounts.add(destination=b"-" + place)  # the engine's, which it has ID-mapped
         options = [b"rbind", b"rprivate", b"ro"]
         adjust.mounts.add(destination=place, type=b"bind", source=b"/dev/null", options=options)
-    told = bundle.plugins_variable(spec, sorted(set(edits.nodes.values())))
+    # A variable that is longer than any list of ids could be too long for a hook's environment.
+    names = (
+        v.variable for v in VENDORS.values() if 0 < len(spec.env.get(v.variable, "")) < 1 << 14
+    )
+    variables = {name: spec.env[name] for name in names} if edits.nodes else {}
+    told = bundle.plugins_variable(spec, sorted(set(edits.nodes.values())), variables)
     for hook in edits.hooks:
         entry = adjust.hooks.create_runtime.add(path=fsencode(hook["path"]))
         entry.args.extend(map(fsencode, hook["args"]))

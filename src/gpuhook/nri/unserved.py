@@ -24,10 +24,14 @@ def judge(spec: Spec, container: str, pid: int, host: Host, log: Log) -> None:
     if records.of(pid, host.store) or inventory.driver_mounts(pid):
         return
     decision = admit(spec, host)
-    if all(request.source == "env" and request.is_blanket() for request in decision.granted):
+    if all(r.source == "env" and r.is_blanket() for r in decision.granted):
         return  # an image's own `all` is no allocation
     log = log.bind(container=container, pod=spec.pod, name=spec.name, pod_uid=spec.pod_uid)
-    plan = None if decision.refusal else decision.plan
+    # Under NVIDIA's toolkit a pod can do without its GPU, by setting the variable to `void`.
+    has_declined = {r.source for r in decision.granted} == {"kubelet"} and not any(
+        request.source == "env" for request, _ in decision.verdicts
+    )
+    plan = None if decision.refusal or has_declined else decision.plan
     own = inventory.gpu_numbers(plan) if plan else []
     try:
         # With this descriptor in hand, a later process of that number cannot be hit.

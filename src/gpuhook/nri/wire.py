@@ -11,7 +11,7 @@ THEIR_CALLS, OUR_CALLS = 1, 2
 CALL, REPLY = 1, 2
 CHUNK = struct.Struct(">II")  # connection and length
 FRAME = struct.Struct(">IIBB")  # length, stream, kind and flags
-MAX_FRAME = 4 << 20  # ttrpc's own limit
+MAX_FRAME = 16 << 20  # NRI 0.6 sends a node's whole state at once, up to this size
 
 
 class Broken(Exception):

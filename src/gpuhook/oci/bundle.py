@@ -145,15 +145,20 @@ def hooks_at(config: Config, stage: str) -> list[list[str]]:
     return [[entry["path"], *(entry.get("args") or [])[1:]] for entry in entries]
 
 
-def plugins_variable(spec: Spec, numbers: Numbers) -> str:
-    """What the NRI plugin tells the hook."""
+def plugins_variable(spec: Spec, numbers: Numbers, variables: dict[str, str]) -> str:
+    """What the NRI plugin tells the hook. A runtime's wrapper may yet rewrite those `variables`."""
     facts = {"namespace": spec.pod_namespace, "pod": spec.pod, "uid": spec.pod_uid}
-    return PLUGINS_VARIABLE + fastjson.dumps(facts | {"numbers": numbers}).decode()
+    told = facts | {"numbers": numbers, "env": variables}
+    return PLUGINS_VARIABLE + fastjson.dumps(told).decode()
 
 
 def _add_plugins_facts(spec: Spec, variable: str) -> None:
     facts = fastjson.loads(variable.removeprefix(PLUGINS_VARIABLE).encode())
     spec.pod_namespace, spec.pod, spec.pod_uid = facts["namespace"], facts["pod"], facts["uid"]
+    spec.env |= facts.get("env", {})
     spec.promised = [(major, minor) for major, minor in facts["numbers"]]
-    ours = set(spec.promised)  # they are no request of the engine's
-    spec.nodes = [node for node in spec.nodes if node[1] not in ours]
+    # Ours are no request of the engine's, unless such a wrapper has added more of their kind.
+    ours, majors = set(spec.promised), {major for major, _ in spec.promised}
+    others = [node for node in spec.nodes if node[1] not in ours]
+    if not any(major in majors for _, (major, _) in others):
+        spec.nodes = others

@@ -128,6 +128,10 @@ def edits(root: Root, options: Options) -> list[Edit]:
     if links.is_gpu_wrapper(config.binary(config.default)) and not options.keep_default:
         names.append("runc")  # the default again, once NVIDIA's table is deleted
     names += [name for name in config.names() if name == RUNTIME_NAME]
+    if options.beside:
+        names = [
+            name for name in dict.fromkeys([*names, *config.names()]) if _is_plain(name, config)
+        ]
     names = [name for name in names if not _is_served(name, config, root, options)] + named
     if not names:
         return []
@@ -140,6 +144,14 @@ def edits(root: Root, options: Options) -> list[Edit]:
         for path in paths if name == "runc" != config.default else paths[-1:]:
             found += _register(name, path, config, root, options)
     return found
+
+
+def _is_plain(name: str, config: Config) -> bool:
+    """runc or crun, and no sandbox or wrapper."""
+    binary = config.binary(name)
+    return os.path.basename(binary).startswith(("runc", "crun")) and not links.is_gpu_wrapper(
+        binary
+    )
 
 
 def _is_served(name: str, config: Config, root: Root, options: Options) -> bool:

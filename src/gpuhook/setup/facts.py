@@ -13,6 +13,7 @@ class Options:
     config: str | None = None  # the engine's main file, if it is not the usual one
     add_named: bool = False  # make a runtime under NVIDIA's name for it
     keep_default: bool = False  # only containers that ask for that runtime are served
+    beside: bool = False  # for the chart: serve every runtime, but leave other tools' wrappers be
 
 
 @dataclass

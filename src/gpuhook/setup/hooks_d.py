@@ -81,6 +81,8 @@ def survey(engine: str, root: Root) -> Survey:
 
 
 def edits(engine: str, root: Root, options: Options) -> list[Edit]:
+    if options.beside:
+        return _without_restart(engine, root)
     _, drop_ins, table = LAYOUTS[engine]
     taken = [os.path.basename(path) for path in root.matching(drop_ins)]
     last = max((name for name in taken if "gpuhook" not in name), default="")
@@ -100,6 +102,17 @@ def edits(engine: str, root: Root, options: Options) -> list[Edit]:
         others = [folder for folder in listed if folder != LOCAL]
         found.append(Edit(drop_in, [*table, "hooks_dir"], [*others, LOCAL]))
     return found
+
+
+def _without_restart(engine: str, root: Root) -> list[Edit]:
+    """In a folder that CRI-O watches already, and if possible in one that outlasts a reboot."""
+    if any(map(is_our_hook, _hooks(engine, root).values())):
+        return []
+    listed = sorted(_folders(engine, root), key=lambda f: (f.startswith("/run"), f != LOCAL))
+    if not (folder := next((f for f in listed if os.access(root.real(f), os.W_OK)), None)):
+        raise Refusal(f"CRI-O's hooks_dir, {', '.join(listed)}, is read-only", f"add {LOCAL} to it")
+    content = definition() | {"hook": links.hook(root)}
+    return [Edit(f"{folder}/gpuhook-chart.json", [key], value) for key, value in content.items()]
 
 
 def _named(engine: str, drop_in: str, root: Root, options: Options) -> list[Edit]:

@@ -19,7 +19,7 @@ from ..vendors import RUNTIME_NAME, WRAPPERS
 from .documents import Root
 from .facts import Options
 
-FOLDER = "/etc/gpuhook/links"
+FOLDER = "/etc/gpuhook/chart/links" if settings.IS_CHARTS else "/etc/gpuhook/links"
 HOOK = f"{FOLDER}/gpuhook-hook"
 
 
@@ -50,7 +50,7 @@ def is_crun(binary: str) -> bool:
 
 def to_name(runtimes: dict[str, str], options: Options, root: Root) -> list[str]:
     """The runtimes that are to be ours from now on: the toolkit's, and a new one if asked for."""
-    names = [name for name, binary in runtimes.items() if is_toolkits(binary)]
+    names = [n for n, binary in runtimes.items() if is_toolkits(binary) and not options.beside]
     for name in names:
         root.remarks.append(
             f"Taking over the runtime {name} from {runtimes[name]}. Its containers now get GPUs "
@@ -83,6 +83,12 @@ def hook(root: Root) -> HookEntry:
     return entry
 
 
+def renew() -> None:
+    """Turn each link to this installation."""
+    for link in filter(Path.is_symlink, list(Path(FOLDER).rglob("gpuhook-*"))):
+        point(link, program(link.name))
+
+
 def retire(usual_runtime: str) -> Iterator[str]:
     """Turn each link away from gpuhook. Yields why one cannot be."""
     if Path(HOOK).is_symlink():
@@ -97,8 +103,10 @@ def retire(usual_runtime: str) -> Iterator[str]:
 
 def point(link: Path, target: str) -> None:
     """In one step, since an engine may be calling it."""
+    if link.is_symlink() and os.readlink(link) == target:
+        return
     link.parent.mkdir(parents=True, exist_ok=True)
-    draft = link.with_suffix(".tmp")
+    draft = link.with_name(f".{link.name}.tmp")
     draft.unlink(missing_ok=True)
     draft.symlink_to(target)
     os.replace(draft, link)

@@ -74,3 +74,5 @@ def write(root: Root) -> None:
         else:
             file.parent.mkdir(parents=True, exist_ok=True)
             files.replace(str(file), text.encode(), like=file.stat() if file.exists() else None)
+            with file.open() as written:  # torn by a power cut, it would stop the engine
+                os.fsync(written.fileno())

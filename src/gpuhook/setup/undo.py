@@ -6,10 +6,11 @@ the last first, each with its old value and (since release 0.2) its new one.
 
 from typing import TypedDict
 
+from ..host.settings import IS_CHARTS
 from ..model.errors import Refusal
 from ..oci.entry import STAGES, is_our_hook
 from ..vendors import RUNTIME_NAME
-from . import containerd, docker, hooks_d
+from . import containerd, docker, hooks_d, links
 from .documents import Edit, Root, dig, edited, parse
 from .facts import Options
 
@@ -29,7 +30,7 @@ type Record = dict[str, Entry]
 
 
 def path_of(engine: str) -> str:
-    return f"{FOLDER}/undo-{engine}.json"
+    return f"{FOLDER}/undo-{'chart-' * IS_CHARTS}{engine}.json"
 
 
 def plan(engine: str, root: Root) -> None:
@@ -122,7 +123,7 @@ def _rank(keys: list[str]) -> int:
 def _take_back(path: str, text: str, keys: list[str], old: object, new: object) -> str:
     now = dig(parse(path, text), keys)
     if now != new and isinstance(now, list):
-        old = [item for item in now if not is_our_hook(item) and "/gpuhook/links/" not in str(item)]
+        old = [item for item in now if not is_our_hook(item) and links.FOLDER not in str(item)]
     elif now != new and "gpuhook" not in str(now):
         return text
     return edited(text, Edit(path, keys, old))

@@ -9,7 +9,7 @@ import os
 from ..apply import driver, libraries, loader, trees
 from ..apply.places import put_link
 from ..apply.target import Target
-from ..base import deadline, files
+from ..base import deadline, files, linux
 from ..model.errors import Refusal, printable, quoted
 from ..model.spec import Spec, clean
 from ..model.step import Step
@@ -17,12 +17,16 @@ from ..oci import stderr
 from ..oci.bundle import State
 from ..vendors import NVIDIA
 from ..vendors.nvidia import catalog
-lazy from ..host import Host
+lazy from ..host import Host, records
 lazy from ..vendors.nvidia import compat
 
 COMPAT_CONF = "/etc/ld.so.conf.d/00-compat-gpuhook.conf"
 DONE = ".gpuhook-cdi"  # where this is, the packages' launchers start no interpreter
 REMEDY = "correct the CDI spec"
+
+
+def is_served() -> bool:
+    return bool(records.of(linux.parent("self"), Host.current().store))
 
 
 def run(calls: list[Step], state: State, spec: Spec, *, are_all: bool) -> None:

@@ -27,8 +27,8 @@ def _is_inside(stage: str, state: State) -> bool:
     return stage == "createContainer" or (not stage and state.pid in (0, 1, posix.getppid()))
 
 
-def serve(stage: str, state: State, spec: Spec) -> int:
-    """Returns the hook's exit status."""
+def serve(stage: str, state: State, spec: Spec, *, with_files: bool = True) -> int:
+    """Returns the hook's exit status. Under another tool's CDI spec, that brings the files."""
     deadline.arm()
     stderr.borrow(state)
     inside = _is_inside(stage, state)
@@ -37,7 +37,12 @@ def serve(stage: str, state: State, spec: Spec) -> int:
         decision = None
         try:
             decision = admit_on_ready_host(spec, host)
-            if decision.plan or decision.refusal:
+            if decision.plan and not with_files:
+                decision.plan.leave_files_out()
+            if not with_files and "user" in spec.namespaces:  # from there we can change nothing
+                if decision.refusal and decision.refusal.code == "requirement":
+                    raise decision.refusal
+            elif decision.plan or decision.refusal:
                 _apply(decision, stage, state, spec, host, journal)
             else:
                 journal.ignored(decision)
@@ -65,19 +70,21 @@ def _apply(
     journal.open()  # from inside the container, its path would be the container's
     with Target(pid, state.id or "", spec, inside=inside, rootless=host.rootless) as target:
         if apply.apply(decision, target, lambda p, i: dispatch.fit_to_image(p, i, spec, host)):
-            _record(decision, target, host, journal)
+            _record(decision, state, target, host, journal)
         else:
             reason = "no mount namespace holds the rootfs, as under a VM runtime"
             journal.write("skipped", "info", reason=reason, code="vm")
 
 
-def _record(decision: Decision, target: Target, host: Host, journal: Journal) -> None:
+def _record(decision: Decision, state: State, target: Target, host: Host, journal: Journal) -> None:
     plan, group = decision.plan, target.cgroup
     assert plan
     source = ",".join(dict.fromkeys(request.source for request in decision.granted))
     gpus = [gpu.name for gpu in plan.gpus]
     record: Record = {
         **journal.labels,
+        "by_crun": state.is_cruns,
+        "has_moved": False,
         "outdated": "",
         "is_daemon": _is_daemon(decision, target.spec, host),
         "source": source,

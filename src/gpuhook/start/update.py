@@ -29,8 +29,9 @@ def keep_rules(call: Call, runtime: str, environment: dict[str, str], host: Host
         resources = None  # the runtime will name that fault better than we can
     devices = resources.get("devices") if isinstance(resources, dict) else None
     if devices and isinstance(devices, list) and not host.rootless:
-        ours = rules_for(_grant(call, runtime, environment, host))
-        data = fastjson.dumps(resources | {"devices": devices + ours})
+        ours, moved = _grant(call, runtime, environment, host)
+        kept = [rule for rule in devices if not _allows_one_of(moved, rule)]
+        data = fastjson.dumps(resources | {"devices": kept + rules_for(ours)})
     copy = memfd_create("resources", inheritable=True)
     os.write(copy, data)
     os.lseek(copy, 0, os.SEEK_SET)
@@ -38,10 +39,20 @@ def keep_rules(call: Call, runtime: str, environment: dict[str, str], host: Host
     call.words[at] = call.words[at].removesuffix(source) + f"/proc/self/fd/{copy}"
 
 
-def _grant(call: Call, runtime: str, environment: dict[str, str], host: Host) -> Numbers:
+def _allows_one_of(numbers: Numbers, rule: object) -> bool:
+    match rule:
+        case {"allow": True, "type": "c", "major": major, "minor": minor}:
+            return (major, minor) in numbers
+    return False
+
+
+def _grant(
+    call: Call, runtime: str, environment: dict[str, str], host: Host
+) -> tuple[Numbers, Numbers]:
+    """The numbers that are the container's own, and those that were."""
     folders = owner.state_of(call, environment)
     if list(folders) == ["runc"]:  # its updates leave the devices alone
-        return []
+        return [], []
     try:
         if "crun" in folders:  # with its own copy of config.json, which no engine rewrites
             pid = fastjson.loads(files.read(f"{folders['crun']}/status"))["pid"]
@@ -51,7 +62,7 @@ def _grant(call: Call, runtime: str, environment: dict[str, str], host: Host) ->
             state = fastjson.loads(child.run(query, STATE_SECONDS, environment).output)
             pid, config = state["pid"], f"{state['bundle']}/config.json"
         if record := records.of(int(pid), host.store):
-            return identity.lasting_numbers(record, host)
+            return identity.split_numbers(record, host)
         spec = bundle.load(config)
     except OSError, ValueError, LookupError, TypeError, Refusal:
         if any(record["container"] == call.container for record in records.running(host.store)):
@@ -59,8 +70,8 @@ def _grant(call: Call, runtime: str, environment: dict[str, str], host: Host) ->
                 f"the update would revoke the GPUs of {call.container}, whose state cannot be read",
                 "try again",
             ) from None
-        return []
+        return [], []
     if spec.our_rules:
-        return [(rule.major or 0, rule.minor or 0) for rule in spec.our_rules]
+        return [(rule.major or 0, rule.minor or 0) for rule in spec.our_rules], []
     plan = admit(spec, host).plan
-    return plan.numbers() if plan else []
+    return plan.numbers() if plan else [], []

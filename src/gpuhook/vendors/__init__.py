@@ -36,10 +36,7 @@ NVIDIA = Vendor("nvidia", "/proc/driver/nvidia/version", is_drm=False)
 AMD = Vendor("amd", "/sys/class/kfd", is_drm=True)
 INTEL = Vendor("intel", "/sys/class/drm", is_drm=True)
 VENDORS = {vendor.name: vendor for vendor in (NVIDIA, AMD, INTEL)}
-MARKER_REMEDY = (
-    "ask with a marker mount (NVIDIA device plugin: DEVICE_LIST_STRATEGY=volume-mounts or "
-    "PASS_DEVICE_SPECS=true)"
-)
+MARKER_REMEDY = "ask for nvidia.com/gpu among the pod's resources, or with a marker mount"
 # These hand GPUs to any container that asks by env, and are what gpuhook replaces.
 WRAPPERS = ("nvidia-container-runtime", "nvidia-container-toolkit", "amd-container-runtime")
 RUNTIME_NAME = "nvidia"  # what Compose, the ECS agent, k3s and the GPU Operator ask for

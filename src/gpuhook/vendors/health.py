@@ -10,8 +10,6 @@ from . import NVIDIA, VENDORS, drm, inventory, is_lasting
 from .nvidia import driver, host_setup, procfs
 
 DYNAMIC_MAJORS = ("nvidia-uvm", "nvidia-caps-imex-channels", "nvidia-caps", "gdrdrv", "kfd")
-PLUGIN_REMEDY = "set the plugin's DEVICE_LIST_STRATEGY=volume-mounts or PASS_DEVICE_SPECS=true"
-RESOURCE_REMEDY = "have it ask for nvidia.com/gpu among its resources"
 
 
 def hands_out_gpus(cdi_kind: str, text: str) -> bool:

@@ -48,10 +48,11 @@ def outdated(record: Record, host: Host) -> tuple[dict[str, str], dict[str, str]
     return gone, moved
 
 
-def lasting_numbers(record: Record, host: Host) -> Numbers:
-    """Those that have not moved. Those that are only gone stay: the driver may come back."""
-    moved = outdated(record, host)[1]
-    return sorted({(a, b) for path, (a, b) in record["nodes"].items() if path not in moved})
+def split_numbers(record: Record, host: Host) -> tuple[Numbers, Numbers]:
+    """Those that stay, and those that have moved. One that is only gone may come back."""
+    nodes = {path: (major, minor) for path, (major, minor) in record["nodes"].items()}
+    moved = {nodes[path] for path in outdated(record, host)[1]}
+    return sorted(set(nodes.values()) - moved), sorted(moved)
 
 
 def _id_of(name: str) -> list[str]:

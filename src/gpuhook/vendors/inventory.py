@@ -7,7 +7,7 @@ from ..host import Host
 from ..model.errors import Refusal
 from ..model.plan import Gpu, Plan
 from . import DRM_MAJOR, NVIDIA, VENDORS, drm, is_lasting
-from .nvidia import driver, features, mig, nvml, procfs, selection
+from .nvidia import driver, features, host_setup, mig, nvml, procfs, selection
 
 
 @dataclass
@@ -88,3 +88,9 @@ def driver_mounts(pid: int) -> list[str]:
     """Where any tool has mounted the driver's libraries for a running container."""
     names = ("/libcuda.so", "/libnvidia-", "/libGLX_nvidia", "/libEGL_nvidia")
     return [point for point in linux.mount_points(pid) if any(name in point for name in names)]
+
+
+def has_gpu(host: Host) -> bool:
+    """Even before its driver is installed."""
+    is_drm = any(drm.discover(v.name, host) for v in VENDORS.values() if v.is_drm)
+    return is_drm or host.exists(NVIDIA.driver_path) or bool(host_setup.cards_on_pci(host))

@@ -7,7 +7,7 @@ from collections import defaultdict
 from ...host import Host, history
 from ...model.finding import Finding, Findings
 from ...node import repair
-from ...vendors import health
+from ...vendors import MARKER_REMEDY
 
 MAX_GROUPS = 5
 MAX_REMEDY = 200
@@ -16,10 +16,8 @@ MAX_REMEDY = 200
 def denials(host: Host) -> Findings:
     """Those of the last hour, by cause, unless the settings have removed that since."""
     entries, groups = history.recent(host), defaultdict(list)
-    # Then the device plugin is set as it should be.
-    gets_markers = any(e.get("pod") and e.get("source") in ("marker", "engine") for e in entries)
     for entry in entries:
-        if denial := _denial(entry, host, gets_markers=gets_markers):
+        if denial := _denial(entry, host):
             cause = re.sub(r"'.*'|\d+", "", denial[0])  # without what differs between containers
             groups[cause].append((entry.get("pod") or str(entry.get("container"))[:12], *denial))
     for group in sorted(groups.values(), key=len, reverse=True)[:MAX_GROUPS]:
@@ -31,7 +29,7 @@ def denials(host: Host) -> Findings:
         yield Finding("denials", "ok", "none in the last hour")
 
 
-def _denial(entry: history.Entry, host: Host, *, gets_markers: bool) -> tuple[str, str] | None:
+def _denial(entry: history.Entry, host: Host) -> tuple[str, str] | None:
     """What befell the container, and the remedy."""
     code, request, settings = entry.get("code"), entry.get("request"), host.settings
     if entry.get("event") in ("refused", "ended") and (code != "settings" or settings.error):
@@ -46,8 +44,7 @@ def _denial(entry: history.Entry, host: Host, *, gets_markers: bool) -> tuple[st
         remedy = "if it is the device plugin, set its securityContext.privileged=true"
         return f"has CAP_SYS_ADMIN but is not privileged, so its {request} was ignored", remedy
     if code == "unprivileged":
-        remedy = health.RESOURCE_REMEDY if gets_markers else health.PLUGIN_REMEDY
-        return f"got no GPU: it has only {request}", remedy
+        return f"got no GPU: it has only {request}", MARKER_REMEDY
     return None
 
 

@@ -7,8 +7,9 @@ lazy from . import reader
 
 MAIN_FILE = "/etc/gpuhook/config.toml"
 DROP_INS = "/etc/gpuhook/conf.d"
-CHARTS_FILE = f"{__file__.rpartition('/')[0]}/chart.toml"  # only in a tree that a pod installed
+CHARTS_FILE = f"{__file__.rpartition('/')[0]}/chart.toml"  # only in a copy that a pod installed
 _CHARTS_STAMP = files.stamp(CHARTS_FILE)
+IS_CHARTS = bool(_CHARTS_STAMP)
 # Beside a package, or during an upgrade, two installations must not take turns at one snapshot.
 SNAPSHOT = f"settings-{_CHARTS_STAMP[1]}.json" if _CHARTS_STAMP else "settings.json"
 

@@ -85,6 +85,7 @@ def _add_gds_files(plan: Plan, host: Host) -> None:
 
 def _add_imex_channels(plan: Plan, spec: Spec, decision: Decision, host: Host) -> None:
     names = [name for name, _ in markers(spec, f"{NVIDIA.markers}/imex")]
+    names = names or split(decision.allocated_env.get("NVIDIA_IMEX_CHANNELS", ""))
     if not names and (value := spec.env.get("NVIDIA_IMEX_CHANNELS")):
         if not decision.trusts_env:
             return plan.note(

@@ -32,13 +32,17 @@ def not_loaded(name: str, cause: str, host: Host) -> Refusal:
     return Refusal(cause, f"as root, run: modprobe {name}", "no-driver")
 
 
-def has_unbound_gpu(host: Host) -> bool:
-    return any(
-        host.text(f"{PCI}/{name}/vendor").strip() == "0x10de"
-        and host.text(f"{PCI}/{name}/class").startswith("0x03")
-        and not host.exists(f"{PCI}/{name}/driver")
+def cards_on_pci(host: Host) -> list[str]:
+    return [
+        name
         for name in host.names(PCI)
-    )
+        if host.text(f"{PCI}/{name}/vendor").strip() == "0x10de"
+        and host.text(f"{PCI}/{name}/class").startswith("0x03")
+    ]
+
+
+def has_unbound_gpu(host: Host) -> bool:
+    return not all(host.exists(f"{PCI}/{name}/driver") for name in cards_on_pci(host))
 
 
 def uvm_nodes(host: Host) -> dict[str, tuple[int, int]]:

@@ -80,7 +80,7 @@ def _add_nodes(plan: Plan, devices: list[Device], wanted: set[str], host: Host) 
 def _add_files(
     plan: Plan, devices: list[Device], wanted: set[str], spec: Spec, decision: Decision, host: Host
 ) -> None:
-    own_cuda = _mounts_libcuda(spec)
+    own_cuda = _mounted_libcuda(spec)
     try:
         found = driver.find(host, plan.driver_version)
     except Refusal as error:
@@ -99,18 +99,19 @@ def _add_files(
             plan.note("driver-files", "the host has no Vulkan or EGL manifests of the driver")
     env = spec.env
     # What the host's libcuda supports says nothing of another.
-    if not own_cuda and (is_legacy_cuda_image(env) or any("NVIDIA_REQUIRE_" in n for n in env)):
+    is_hosts = not own_cuda or os.path.realpath(own_cuda).endswith(f".so.{plan.driver_version}")
+    if is_hosts and (is_legacy_cuda_image(env) or any("NVIDIA_REQUIRE_" in n for n in env)):
         requirements.check(plan, env, devices, host)
 
 
-def _mounts_libcuda(spec: Spec) -> bool:
-    """As NVIDIA's CDI spec does, or GKE's device plugin with its whole folder."""
+def _mounted_libcuda(spec: Spec) -> str:
+    """Its path on the host. CDI specs mount the file, and GKE's device plugin its whole folder."""
     for mount in spec.mounts:
         if mount.destination.rpartition("/")[2].startswith("libcuda.so"):
-            return True
+            return mount.source
         if "nvidia" in mount.destination and clean(mount.destination) == "/usr/local/nvidia":
-            return os.path.lexists(f"{mount.source}/lib64/libcuda.so.1")
-    return False
+            return path if os.path.lexists(path := f"{mount.source}/lib64/libcuda.so.1") else ""
+    return ""
 
 
 def _hide_other_gpus(plan: Plan, devices: list[Device], spec: Spec, host: Host) -> None:
