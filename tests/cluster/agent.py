@@ -7,10 +7,11 @@ import stat
 import subprocess
 from pathlib import Path
 
-from device_plugin import Plugin
+from device_plugin import Plugin, cdi_spec
 from support import real_files
 from support.hosts import DRIVER, LIBS, MINORS, Nvml, make_host_nodes, scratch_in_guest
-from support.node import AGENT
+from support.images import put
+from support.node import AGENT, CTK
 
 from gpuhook import sim
 from gpuhook.base.linux.mounts import mount
@@ -29,6 +30,7 @@ def install_real_driver(host):
     (nvml,) = Path(LIBS, "nvidia/current").glob("libnvidia-ml.so.*.*")
     nvml.write_bytes(Path("/payload/libnvidia-ml.so").read_bytes())
     host.load_driver(nvml.name.removeprefix("libnvidia-ml.so."))
+    return str(nvml).replace("libnvidia-ml", "libcuda")
 
 
 def add_slices(host):
@@ -57,14 +59,23 @@ class Orders(socketserver.StreamRequestHandler):
     def allocate_by(self, strategy):
         """The first time, this starts the device plugins."""
         if not plugins:
-            whole = {sim.uuid(i): [f"/dev/nvidia{m}"] for i, m in enumerate(host.minors[:11])}
-            plugins.extend([Plugin("nvidia.com/gpu", whole), Plugin("nvidia.com/mig-1g", slices)])
+            whole = {sim.uuid(i): [f"/dev/nvidia{m}"] for i, m in enumerate(host.minors[:10])}
+            shared = {f"{sim.uuid(10)}::{replica}": [] for replica in range(2)}
+            kinds = {"gpu": whole, "mig-1g": slices, "gpu.shared": shared}
+            plugins.extend(Plugin(f"nvidia.com/{name}", devices) for name, devices in kinds.items())
+            put(
+                Path("/"), "run/cdi/plugin.json", json.dumps(cdi_spec(whole | slices, libcuda, CTK))
+            )
         for plugin in plugins:
             plugin.strategy = strategy
 
+    def allocated(self, _):
+        """The minors of the latest allocation of whole GPUs."""
+        return [host.minors[int(name[-4:])] for name in plugins[0].latest]
+
 
 host = sim.SimulatedHost(scratch_in_guest() / "host")
-install_real_driver(host)
+libcuda = install_real_driver(host)
 for minor in (*MINORS, *range(4, 12)):
     host.add_gpu(minor)
 with namespace.active(host, COVERED):

@@ -15,6 +15,7 @@ WAYS = [
     "containerd2-runc-chart",
     "containerd2-crun-chart",
     "crio-crun-chart",
+    "containerd1-runc-chart",
     "containerd1-runc-package",
     "containerd2-crun-package",
     "crio-crun-package",
@@ -32,7 +33,10 @@ def pytest_collection_modifyitems(items):
         marks = item.iter_markers("ways")
         return all(any(word in way(item) for word in mark.args) for mark in marks)
 
-    items[:] = sorted(filter(applies, items), key=lambda i: (WAYS.index(way(i)), i.location[:2]))
+    items[:] = sorted(
+        filter(applies, items),
+        key=lambda i: (WAYS.index(way(i)), "life" in i.location[0], i.location[1]),
+    )
 
 
 @pytest.hookimpl(wrapper=True)
@@ -77,8 +81,9 @@ def _bring_up(node):
     node.boot()
     try:
         node.configure()
+        node.settings_at_first = node.settings()
         if not node.has_chart:
-            node.sh("dpkg --install /payload/gpuhook_*.deb")
+            node.sh("dpkg --install /payload/gpuhook_*.deb /payload/gpuhook-toolkit-names_*.deb")
             said = node.sh(f"gpuhook setup {node.name}")
             assert ("nothing to change" in said) == (node.name == "crio")
             node.sh(f"gpuhook setup {node.name} --nvidia-runtime")

@@ -1,31 +1,14 @@
-"""A kubelet device plugin that answers as NVIDIA's does, under either of its two strategies."""
+"""A kubelet device plugin that answers as NVIDIA's does, under each of its strategies."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
+from support.cri import MARKERS, field, fields
 
 FOLDER = "/var/lib/kubelet/device-plugins"
-MARKERS = "/var/run/nvidia-container-devices"
+CDI_KIND = "k8s.device-plugin.nvidia.com/gpu"
 CONTROL_NODES = ["/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools"]
-
-
-def field(number, *parts):
-    """One length-delimited protobuf field, which is all that this API needs of us."""
-    body = b"".join(part.encode() if isinstance(part, str) else part for part in parts)
-    size, length = len(body), b""
-    while size > 127:
-        size, length = size >> 7, length + bytes([size & 127 | 128])
-    return bytes([number << 3 | 2]) + length + bytes([size]) + body
-
-
-def bodies(message):
-    while message:
-        size, shift, at = 0, 0, 1
-        while shift == 0 or message[at - 1] > 127:
-            size, shift, at = size | (message[at] & 127) << shift, shift + 7, at + 1
-        yield message[at : at + size]
-        message = message[at + size :]
 
 
 class Plugin:
@@ -59,18 +42,40 @@ class Plugin:
 
     def allocate(self, request, _context):
         return b"".join(
-            field(1, *self.answer([name.decode() for name in bodies(one)]))
-            for one in bodies(request)
+            field(1, *self.answer([name.decode() for name in fields(one)[1]]))
+            for one in fields(request)[1]
         )
 
-    def answer(self, ids):
+    def answer(self, replicas):
+        ids = self.latest = [name.partition("::")[0] for name in replicas]
         if self.strategy == "markers":
             value = MARKERS
             yield from (
                 field(2, field(1, f"{MARKERS}/{name}"), field(2, "/dev/null")) for name in ids
             )
+        elif self.strategy == "cdi":
+            value = "void"
+            yield from (field(5, field(1, f"{CDI_KIND}={name}")) for name in ids)
         else:
             value = ",".join(ids)
-            nodes = CONTROL_NODES + [node for name in ids for node in self.devices[name]]
+        if self.strategy == "specs":
+            nodes = CONTROL_NODES + [node for name in ids for node in self.devices.get(name, ())]
             yield from (field(3, field(1, node), field(2, node), field(3, "rw")) for node in nodes)
         yield field(1, field(1, "NVIDIA_VISIBLE_DEVICES"), field(2, value))
+
+
+def cdi_spec(devices, libcuda, hook):
+    """As NVIDIA's plugin writes one, with fewer libraries."""
+
+    def nodes(paths):
+        return {"deviceNodes": [{"path": path} for path in paths]}
+
+    place = libcuda.removeprefix("/run/nvidia/driver")
+    calls = ["nvidia-ctk", "hook", "update-ldcache", "--folder", place.rpartition("/")[0]]
+    common = nodes(CONTROL_NODES) | {
+        "env": ["NVIDIA_VISIBLE_DEVICES=void"],
+        "mounts": [{"hostPath": libcuda, "containerPath": place, "options": ["ro", "rbind"]}],
+        "hooks": [{"hookName": "createContainer", "path": hook, "args": calls, "env": ["A=1"]}],
+    }
+    listed = [{"name": name, "containerEdits": nodes(paths)} for name, paths in devices.items()]
+    return {"cdiVersion": "0.5.0", "kind": CDI_KIND, "devices": listed, "containerEdits": common}

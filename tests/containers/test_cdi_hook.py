@@ -1,12 +1,13 @@
 """gpuhook-cdi-hook, called as other tools' CDI specs call NVIDIA's."""
 
+import json
 import stat
 
 import pytest
 from support.container import Refused, volume, with_hooks
 from support.hosts import DRIVER, LIBS
 from support.images import put, snapshot
-from support.programs import CDI_HOOK, run
+from support.programs import CDI_HOOK, gpuhook, log, run
 
 from gpuhook import sim
 from gpuhook.sim.library import shared_object
@@ -161,3 +162,25 @@ def test_a_hook_that_it_does_not_know_stops_no_start(by_cdi, line):
 def test_a_wrong_call_names_its_fault(make, line, cause):
     with pytest.raises(Refused, match=cause):
         with_hooks(make(stage=None), line).start()
+
+
+@both
+def test_gdrcopy_and_status_work_with_no_other_hook_of_ours(by_cdi, runtime):
+    container = by_cdi(*USUAL)
+    container.config["process"]["env"] += ["NVIDIA_GDRCOPY=enabled", "NVIDIA_VISIBLE_DEVICES=void"]
+    assert container.start().opens("/dev/gdrdrv") == [True] and container.minors() == [3]
+    assert container.dlopen("libcuda.so.1") == f"{LIB}/libcuda.so.1"
+    (entry,) = json.loads(gpuhook("status", "--json").stdout)["containers"]
+    assert (entry["container"], entry["gpus"], entry["lost"]) == (container.id, [sim.uuid(1)], [])
+    assert not container.exists("/usr/lib/gpuhook") and len(log()) == 1
+
+
+@pytest.mark.parametrize("stage", [None, "createRuntime"])
+def test_an_images_requirements_are_enforced(by_cdi, nvml, stage):
+    def needing(rule):
+        container = by_cdi(*USUAL, stage=stage)
+        container.config["process"]["env"].append(f"NVIDIA_REQUIRE_CUDA={rule}")
+        return container
+
+    assert "this node has cuda 12.4" in needing("cuda>=99").refusal()
+    assert needing("cuda>=12.4").start().minors() == [3] and len(log()) == 2

@@ -2,11 +2,11 @@
 
 import json
 import os
-import re
 from pathlib import Path
 
 import pytest
 from support.container import apply_cdi
+from support.hosts import swap_minors
 from support.programs import gpuhook, log
 
 from gpuhook import sim
@@ -14,15 +14,6 @@ from gpuhook.apply.cgroup.group import MOUNT as CGROUPS
 from gpuhook.sim import cap_minor
 
 both_cgroups = pytest.mark.parametrize("runtime", ["runc-v1", "runc-v2"], indirect=True)
-
-
-def swap_minors(host):
-    """GPUs 0 and 1 had 2 and 3."""
-    for index in (0, 1):
-        path = host.path(f"/proc/driver/nvidia/gpus/{sim.address(index)}/information")
-        path.write_text(
-            re.sub(r"(?<=Minor: \t )\d", lambda n: str(5 - int(n[0])), path.read_text())
-        )
 
 
 def move_uvm(host):

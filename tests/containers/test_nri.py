@@ -4,7 +4,7 @@ import json
 import os
 import socket
 import urllib.request
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import grpc
@@ -12,7 +12,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from support import cri, nri
 from support.container import verdicts
-from support.hosts import INFORMATION
+from support.hosts import INFORMATION, swap_minors
 from support.images import put
 from support.nri import both, events, one, plugin
 from support.programs import SHIM, gpuhook, log, run, wait_for
@@ -170,3 +170,40 @@ def test_a_marker_works_in_a_pod_with_its_own_user_namespace(engine_files, runti
             container = engine.start("1", pod=engine.pod(users=True), users=True)
         assert verdicts(engine.execute(container, "probe", "open", "/dev/nvidia3")) == [True]
         assert "1000000" in engine.execute(container, "cat", "/proc/self/uid_map")
+
+
+@pytest.mark.parametrize("runtime", ["crun"], indirect=True)
+@pytest.mark.parametrize("by_shim", [False, True])
+def test_no_update_brings_back_a_number_that_was_withdrawn(containerd, host, by_shim):
+    if by_shim:
+        gpuhook("setup", "containerd")
+    with containerd() as engine, ExitStack() as connected:
+        connected.enter_context(plugin())
+        container = engine.start("0")
+        swap_minors(host)
+        assert "Withdrew" in gpuhook("repair", check=False).stdout or events("withdrawn")
+        if by_shim:  # which needs no plugin for it
+            connected.close()
+        with suppress(grpc.RpcError):
+            engine.update(container)
+        assert engine.minors(container) == []
+
+
+@one
+def test_a_privileged_container_that_asks_for_nothing_is_left_alone(engine):
+    os.mknod("/dev/nvidia2", 0o20666, os.makedev(195, 2))
+    with plugin():
+        container = engine.start(privileged=True, env=["NVIDIA_VISIBLE_DEVICES=void"])
+    (config,) = Path("/run/containerd").glob(f"*/*/{container.decode()}/config.json")
+    assert "/dev/nvidia2" in config.read_text() and "gpuhook.hook" not in config.read_text()
+
+
+@one
+@pytest.mark.parametrize("adds", [{}, {"/dev/nvidia-modeset": 254}, {"/dev/nvidia0": 0}])
+def test_a_wrapper_that_voids_the_variable_after_us(containerd, host, adds):
+    """As the toolkit's runtime does. tests/cluster has the real one."""
+    host.write(SETTINGS, 'trusted_namespaces = ["default"]')
+    nri.configure(nri.voiding_wrapper(adds))
+    with containerd() as engine, plugin():
+        container = engine.start(env=["NVIDIA_VISIBLE_DEVICES=0"])
+        assert engine.minors(container) == [0] * ("/dev/nvidia0" in adds) + [2]

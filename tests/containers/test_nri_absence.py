@@ -1,4 +1,4 @@
-"""The NRI plugin fails closed: what happens when it has been away, or must go."""
+"""What happens when the NRI plugin has been away, on an engine with no hook of ours."""
 
 import os
 import shutil
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from support import cri, nri
-from support.hosts import DRIVER, INFORMATION, LIBS
+from support.hosts import DRIVER, INFORMATION, LIBS, add_amd
 from support.images import put
 from support.nri import both, events, is_running, one, plugin
 from support.packages import dist
@@ -62,24 +62,36 @@ def test_it_waits_for_the_engine_and_comes_back_after_being_dropped(containerd):
             assert engine.minors(engine.start("0")) == [2]
 
 
+def mount(source, destination):
+    return cri.field(7, cri.field(1, destination), cri.field(2, str(source)))
+
+
 @one
-def test_whether_it_was_served_goes_by_what_the_container_has(engine, host):
-    library = put(Path("/run"), "own/lib64/libcuda.so.1", "x").parents[1]
+def test_only_the_kernels_denial_ends_a_container(engine, host):
+    add_amd(host)
     os.mknod("/dev/nvidia2", stat.S_IFCHR | 0o666, os.makedev(195, 2))
-    own = cri.field(7, cri.field(1, "/usr/local/nvidia"), cri.field(2, str(library)))
+    library, folder = put(Path("/run"), "own/libcuda.so.1", "x"), LIBS.removeprefix(DRIVER)
+    in_debians_folder = mount(library, f"{folder}/nvidia/current/libcuda.so.550.1")
     drops = b"".join(cri.field(3, word) for word in ("probe", "without-sys-admin"))
-    lacking = [engine.start("0", more=own), engine.start(devices=["/dev/nvidia2"])]
-    whole = [
-        engine.start(devices=["/dev/nvidia2"], more=own),
-        engine.start(devices=["/dev/nvidia2"]),
+    working = [
+        engine.start(devices=["/dev/nvidia2"], more=in_debians_folder),
+        engine.start(devices=["/dev/nvidia2"], more=mount(library, f"{folder}/libGLX_nvidia.so.0")),
+        engine.start(more=mount("/dev/null", "/var/run/amd-container-devices/none")),
+        engine.start("none"),
+        engine.start(privileged=True, more=drops),
+        engine.start("0", privileged=True),
+        engine.start(
+            "0", more=in_debians_folder
+        ),  # its tool's grant is lost, but it has the GPU open
+        engine.start(devices=["/dev/nvidia2"]),  # its image may have the driver
+        engine.start("9"),
     ]
-    engine.execute(whole[1], "sh", "-c", f"echo x >{LIBS.removeprefix(DRIVER)}/libcuda.so.1")
-    whole.append(engine.start(privileged=True, more=drops))
+    denied = engine.start("0")
     with plugin():
-        last = engine.start("1")  # its look comes after all the others
-        wait_for(lambda: not any(is_running(engine, container) for container in lacking), 20)
-        assert engine.minors(last) == [3]
-    assert all(is_running(engine, container) for container in whole) and len(events("ended")) == 2
+        wait_for(lambda: not is_running(engine, denied) and len(events("unserved")) == 3, 20)
+    assert all(is_running(engine, container) for container in working)
+    assert {e["container"].encode() for e in events("unserved")} == {working[5], *working[7:]}
+    assert ["195:2" in entry["reason"] for entry in events("ended")] == [True]
 
 
 def test_it_fails_when_its_watcher_is_killed(host):

@@ -16,10 +16,10 @@ from cosmic_ray.work_item import TestOutcome, WorkerOutcome, WorkResult
 BIN = Path(sys.executable).parent
 # The modules of each area, and the tests that bear on them, the quickest first.
 AREAS = {
-    "core": ("core model/rules.py", "unit/test_{core,policy,ids,nri_parity}.py"),
+    "core": ("core model/rules.py", "unit/test_{core,kubelet,policy,ids,nri_parity}.py"),
     "parsers": (
-        "model/spec.py oci/arguments.py vendors/nvidia/selection.py",
-        "unit/test_{core,arguments,ids,policy}.py",
+        "model/spec.py oci/arguments.py host/kubelet.py vendors/nvidia/selection.py",
+        "unit/test_{core,arguments,kubelet,ids,mig_ids,policy}.py",
     ),
     "cgroup": ("apply/cgroup", "containers/test_cgroups.py"),
     "nri": ("nri", "unit/test_nri_{wire,plugin,parity}.py"),

@@ -1,5 +1,6 @@
 """What the simulated host has, and what tests add to it."""
 
+import re
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -106,3 +107,12 @@ def make_host_nodes(host):
     for name, numbers in nodes.items():
         if not Path("/dev", name).exists():
             run("mknod", "-m", "666", f"/dev/{name}", "c", *numbers)
+
+
+def swap_minors(host):
+    """GPUs 0 and 1 had 2 and 3."""
+    for index in (0, 1):
+        path = host.path(f"/proc/driver/nvidia/gpus/{sim.address(index)}/information")
+        path.write_text(
+            re.sub(r"(?<=Minor: \t )\d", lambda n: str(5 - int(n[0])), path.read_text())
+        )

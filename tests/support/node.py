@@ -20,6 +20,7 @@ from .packages import dist
 from .programs import PROJECT, TESTS, children, wait_for
 
 AGENT = ("127.0.0.1", 7000)
+CTK = "/usr/bin/nvidia-ctk"
 PLUGINS_SOCKET = "/var/lib/kubelet/device-plugins/kubelet.sock"
 KUBELET = {
     "apiVersion": "kubelet.config.k8s.io/v1beta1",
@@ -88,6 +89,13 @@ json.dump(config, open(sys.argv[1], "w"))
 """
 # As a service manager would, it starts the daemon again whenever that ends.
 KEEP = 'while :; do "$@" & echo $! >/run/$0.pid; wait $!; sleep 1; done >>/var/log/$0.log 2>&1'
+# The two calls that restart the engine. guest/test_engines.py has the real systemd answer them.
+SYSTEMCTL = """#!/bin/sh
+case $1 in
+show) echo process ;;
+restart) echo >>/var/log/restarts; kill $(cat /run/engine.pid); sleep 3; pgrep -x containerd ;;
+esac
+"""
 PROBE = "probe open " + " ".join(f"/probe/{minor}" for minor in range(12))
 
 
@@ -115,6 +123,9 @@ class Node:
         self.folder = cluster.folder / "node"
         shutil.copytree(payload, self.folder / "upper/payload", symlinks=True)
         self.has_chart = False
+        # As on OpenShift with kubens.service, and with a kubelet's --root-dir.
+        self.is_unusual = (engine, runtime) == ("containerd2", "crun")
+        self.enter = []
         Node.latest = self
 
     def boot(self):
@@ -181,13 +192,23 @@ class Node:
         self.sh("mkdir -p /opt/cni; ln -sfn /usr/lib/cni /opt/cni/bin")
         endpoint = {"containerRuntimeEndpoint": f"unix:///run/{self.name}/{self.name}.sock"}
         self.put("/etc/kubelet.json", json.dumps(KUBELET | endpoint))
+        self.put("/usr/local/bin/systemctl", SYSTEMCTL)
+        self.sh("chmod +x /usr/local/bin/systemctl")
         self.put("/etc/kubeconfig", self.cluster.kubeconfig("system:node:node"))
 
+    def settings(self):
+        folders = "/etc/containerd /etc/crio /etc/containers/oci /usr/share/containers/oci"
+        return self.sh(f"find {folders} -type f -exec md5sum {{}} + 2>/dev/null | sort")
+
     def daemon(self, name, *command):
-        path = f"PATH={os.path.dirname(command[0])}:$PATH"
-        self.sh(f"{path} setsid {shlex.join(['sh', '-c', KEEP, name, *command])} >&- 2>&- &")
+        kept = shlex.join([*self.enter, "sh", "-c", KEEP, name, *command])
+        self.sh(f"PATH={os.path.dirname(command[0])}:$PATH setsid {kept} >&- 2>&- &")
 
     def start_engine(self):
+        if self.is_unusual and self.has_chart:  # the driver's mount is only among the engine's
+            keeper = "unshare --mount sh -c 'mount --make-rshared /; exec sleep inf' >&- 2>&- &"
+            pid = self.sh(f"{keeper} echo $!; sleep 1; umount /run/nvidia/driver").strip()
+            self.enter = ["nsenter", "--mount", f"--target={pid}"]
         self.daemon("engine", ENGINES[self.engine][0])
         wait_for(lambda: not self.order("sh", f"test -S /run/{self.name}/{self.name}.sock")[0], 30)
 
@@ -197,6 +218,7 @@ class Node:
 
     def start_kubelet(self):
         files = ["--config=/etc/kubelet.json", "--kubeconfig=/etc/kubeconfig"]
+        files += ["--root-dir=/var/lib/cni/elsewhere"] * self.is_unusual
         self.sh(f"rm -f {PLUGINS_SOCKET}")
         self.daemon("kubelet", "/payload/kubelet", *files, f"--node-ip={OURS}")
 
@@ -204,7 +226,7 @@ class Node:
         """Not before the kubelet has cleared their folder."""
         wait_for(lambda: not self.order("sh", f"test -S {PLUGINS_SOCKET}")[0], 40)
         self.order("allocate_by", "markers")
-        wait_for(lambda: "nvidia.com/mig-1g" in str(self.cluster.get("nodes")), 60)
+        wait_for(lambda: "nvidia.com/gpu.shared" in str(self.cluster.get("nodes")), 60)
 
     def reboot(self):
         self.cut_power()
@@ -222,6 +244,10 @@ class Node:
 
     def troubles(self):
         events = self.cluster.kubectl("get", "events", "-A", "--field-selector=type=Warning").stdout
-        pods = self.cluster.kubectl("get", "pods", "-A").stdout
-        logs = "cd /var/log; tail -n 4 engine.log kubelet.log; tail gpuhook.log pods/gpuhook*/*/*"
-        return f"{pods}{events[-4000:]}{self.sh(f'({logs}) | cut -c-600', check=False)}"
+        pods = self.cluster.kubectl(
+            "get", "pods", "-A", "--field-selector=status.phase!=Succeeded"
+        ).stdout
+        logs = (
+            "cd /var/log; tail -n 4 engine.log kubelet.log; tail -n 5 gpuhook.log pods/gpuhook*/*/*"
+        )
+        return f"{pods}{events[-2500:]}{self.sh(f'({logs}) | cut -c-400', check=False)}"

@@ -1,6 +1,7 @@
 """containerd 2 with its default settings, and our plugin beside it."""
 
 import subprocess
+import sys
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -55,3 +56,27 @@ def plugin(*options, connected=True, program=BIN / "gpuhook"):
 def is_running(engine, container):
     status = cri.fields(engine.call("ContainerStatus", cri.field(1, container))[1][0])
     return status.get(3) == [1]
+
+
+VOIDING = """#!{python} -IS
+import json, os, sys
+if "--bundle" in sys.argv:
+    config = json.load(open(path := sys.argv[sys.argv.index("--bundle") + 1] + "/config.json"))
+    env, linux = config["process"]["env"], config["linux"]
+    if config["annotations"]["io.kubernetes.cri.container-type"] == "container":
+        env[:] = [e for e in env if "NVIDIA_VISIBLE" not in e] + ["NVIDIA_VISIBLE_DEVICES=void"]
+        for name, minor in {adds}.items():
+            node = dict(type="c", major=195, minor=minor)
+            linux.setdefault("devices", []).append(node | dict(path=name))
+            linux["resources"]["devices"].append(node | dict(allow=True, access="rwm"))
+        json.dump(config, open(path, "w"))
+os.execvp("runc", sys.argv)
+"""
+
+
+def voiding_wrapper(adds):
+    """`adds` are the paths and minors of the nodes that it gives each container."""
+    (path := put(Path("/run"), "wrapper", VOIDING.format(python=sys.executable, adds=adds))).chmod(
+        0o755
+    )
+    return path

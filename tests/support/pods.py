@@ -1,6 +1,8 @@
 """Pods of the tests' image, and gpuhook's chart, on a real cluster."""
 
+from .container import open_minors
 from .cri import IMAGE
+from .node import CTK, PROBE
 from .programs import PROJECT, wait_for
 
 CHART = PROJECT / "charts/gpuhook"
@@ -18,6 +20,24 @@ def pod(name, container, **more):
 def start(cluster, pods, **more):
     cluster.apply(*(pod(name, container, **more) for name, container in pods.items()))
     cluster.kubectl("wait", "--for=condition=Ready", "--timeout=120s", "pod", *pods)
+
+
+def run_job(cluster, name, container, namespace="default"):
+    """What it could open, and which libcuda it found. A Job that fails is not tried again."""
+    script = f"{PROBE}; probe dlopen libcuda.so.1"
+    template = pod("", container | {"command": ["sh", "-c", script]}, restartPolicy="Never")
+    spec = {"backoffLimit": 0, "template": {"spec": template["spec"]}}
+    about = {"name": name, "namespace": namespace}
+    cluster.apply({"apiVersion": "batch/v1", "kind": "Job", "metadata": about, "spec": spec})
+
+    def phase():
+        found = cluster.get("pods", "-n", namespace, f"--selector=job-name={name}")["items"]
+        return found and found[0]["status"]["phase"] in ("Succeeded", "Failed") and found[0]
+
+    status = wait_for(phase, 60)["status"]
+    assert status["phase"] == "Succeeded", status
+    *opened, library = cluster.kubectl("logs", "-n", namespace, f"job/{name}").stdout.splitlines()
+    return open_minors(" ".join(opened)), library != "missing"
 
 
 def delete(cluster, *names):
@@ -44,6 +64,7 @@ def await_event(cluster, *words, about):
 
 
 def install(cluster, *options):
+    options = (f"--set=cdiHookPaths={{{CTK}}}", *options)
     cluster.helm("upgrade", "--install", "--create-namespace", *RELEASE, CHART, *options)
 
 

@@ -17,7 +17,9 @@ def helm(*words, **options):
 
 
 def rendered(*options, values=None):
-    text = helm("template", "x", CHART, "--values=-", *options, input=json.dumps(values or {}))
+    text = helm(
+        "template", "x", CHART, "--no-hooks", "--values=-", *options, input=json.dumps(values or {})
+    )
     return {part["kind"]: part for part in yaml.safe_load_all(text.stdout) if part}
 
 
@@ -53,3 +55,10 @@ def test_it_asks_only_for_the_rights_that_it_uses():
     assert [rule["resources"] for rule in rendered()["ClusterRole"]["rules"]] == [["events"]]
     (rule,) = rendered("--api-versions=security.openshift.io/v1")["Role"]["rules"]
     assert (rule["resourceNames"], rule["verbs"]) == (["privileged"], ["use"])
+
+
+def test_gke_gets_its_quota():
+    assert "ResourceQuota" not in rendered()
+    assert "ResourceQuota" not in rendered("--set=priorityQuota=true,priorityClassName=")
+    quota = rendered("--kube-version=v1.34.1-gke.1829001")["ResourceQuota"]["spec"]
+    assert quota["scopeSelector"]["matchExpressions"][0]["values"] == ["system-node-critical"]

@@ -12,7 +12,7 @@ from gpuhook.core import requests
 from gpuhook.core.admit import admit
 from gpuhook.host import Host
 from gpuhook.host.store import Store
-from gpuhook.nri import creation, translate, wire
+from gpuhook.nri import creation, translate
 from gpuhook.nri.schema import messages
 from gpuhook.oci.bundle import to_spec
 from gpuhook.sim import SimulatedHost
@@ -71,20 +71,6 @@ def test_real_bundles(name, trust, tmp_path):
     if made:
         adjust(config, translate.to_adjustment(made, spec))
     assert (outcome(config, host) if made else None) == alone
-
-
-@pytest.mark.parametrize(
-    "data",
-    [
-        wire.CHUNK.pack(3, 0),
-        wire.CHUNK.pack(1, 1 << 31),
-        wire.CHUNK.pack(1, 10) + wire.FRAME.pack(1 << 31, 1, wire.CALL, 0),
-        wire.CHUNK.pack(1, 11) + wire.FRAME.pack(1, 1, wire.CALL, 0) + b"\xff",
-    ],
-)
-def test_what_is_not_nri_ends_the_connection_at_once(data):
-    with pytest.raises(wire.Broken):
-        list(wire.Reader().feed(data))
 
 
 PARTS = ["/", "//", "/./", "/x/../", "var", "run", "0", *(v.markers for v in VENDORS.values())]

@@ -9,13 +9,14 @@ from support.hosts import add_amd, add_intel
 
 from gpuhook import sim
 from gpuhook.base import fastjson
+from gpuhook.core import edits
+from gpuhook.core.admit import admit
 from gpuhook.diagnose import containers
 from gpuhook.host import Host
 from gpuhook.host.store import Store
 from gpuhook.model.errors import Refusal
 from gpuhook.oci.bundle import to_spec
 from gpuhook.oci.editing import edit_config
-from gpuhook.start import create
 
 VARIABLES = [
     "AMD_VISIBLE_DEVICES",
@@ -126,12 +127,11 @@ def test_the_shim_changes_nothing_else(paper):
             table["x-unknown"] = unknown
         config = fastjson.loads(json.dumps(before, ensure_ascii=False).encode())
         host = Host(Store("/nowhere", writable=False), prefix=str(paper.root))
-        try:
-            edits = create.edits_for(to_spec(config, "/config.json"), "id", host, log=False)
-            changed = edit_config(config, edits)
-        except Refusal as error:
-            assert asks and "NVIDIA_DRIVER_CAPABILITIES" in str(error)
+        decision = admit(spec := to_spec(config, "/config.json"), host)
+        if decision.refusal:
+            assert asks and "NVIDIA_DRIVER_CAPABILITIES" in str(decision.refusal)
             return
+        changed = edit_config(config, edits.of(decision, spec, host))
         after = json.loads(fastjson.dumps(config))
         assert changed == asks == bool(after["hooks"].pop("createRuntime", None))
         rules = after["linux"]["resources"]["devices"]

@@ -74,7 +74,8 @@ def _tend(values: Values, engine: Engine, now: State, log: Log) -> None:
         if before and before.exists():
             os.utime(before)
         links.point(OURS.parent / copies.ACTIVE, str(OURS))
-        links.renew()
+        if values.mode == "hook":
+            links.renew()
         now.is_active = True
     if copies.active(OURS.parent) != OURS:
         return
@@ -116,7 +117,7 @@ def _supply(names: list[Path]) -> None:
         try:
             if name not in names and is_ours:
                 name.unlink()
-            elif name in names and (is_ours or not name.exists()) and str(name.resolve()) != target:
+            elif name in names and (is_ours or not name.exists()):
                 links.point(name, target)
         except OSError as error:
             cause = f"cannot make the host's {name}: {error.strerror}"

@@ -19,7 +19,7 @@ UNSERVED = "it was allocated a GPU and started without gpuhook; restart it if th
 
 
 def judge(spec: Spec, container: str, pid: int, host: Host, log: Log) -> None:
-    spec.is_sys_admin = linux.is_sys_admin(pid)
+    spec.is_sys_admin = linux.is_sys_admin(pid) or None  # it may have dropped that since
     # With a driver, from whichever tool, it may have its GPU open even if new opens are denied.
     if records.of(pid, host.store) or inventory.driver_mounts(pid):
         return
