@@ -74,7 +74,10 @@ def cdi_spec(devices, libcuda, hook):
     calls = ["nvidia-ctk", "hook", "update-ldcache", "--folder", place.rpartition("/")[0]]
     common = nodes(CONTROL_NODES) | {
         "env": ["NVIDIA_VISIBLE_DEVICES=void"],
-        "mounts": [{"hostPath": libcuda, "containerPath": place, "options": ["ro", "rbind"]}],
+        "mounts": [
+            {"hostPath": source, "containerPath": to, "options": ["ro", "rbind"]}
+            for source, to in ((libcuda, place), ("/dev/null", f"{MARKERS}/void"))
+        ],
         "hooks": [{"hookName": "createContainer", "path": hook, "args": calls, "env": ["A=1"]}],
     }
     listed = [{"name": name, "containerEdits": nodes(paths)} for name, paths in devices.items()]

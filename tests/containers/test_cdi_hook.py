@@ -168,6 +168,8 @@ def test_a_wrong_call_names_its_fault(make, line, cause):
 def test_gdrcopy_and_status_work_with_no_other_hook_of_ours(by_cdi, runtime):
     container = by_cdi(*USUAL)
     container.config["process"]["env"] += ["NVIDIA_GDRCOPY=enabled", "NVIDIA_VISIBLE_DEVICES=void"]
+    # The device plugin's spec has this marker, for the toolkit's runtime.
+    container.config["mounts"].append(volume("/dev/null", "/var/run/nvidia-container-devices/void"))
     assert container.start().opens("/dev/gdrdrv") == [True] and container.minors() == [3]
     assert container.dlopen("libcuda.so.1") == f"{LIB}/libcuda.so.1"
     (entry,) = json.loads(gpuhook("status", "--json").stdout)["containers"]

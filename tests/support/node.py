@@ -74,7 +74,10 @@ ENGINES = {
 # Takes from each config.json what a sandboxed machine or Debian 12's crun would refuse.
 WRAPPER = """#!/bin/sh
 for word; do
-    case $last in --bundle | -b) {python} -IS /payload/tame.py "$word/config.json" ;; esac
+    case $last in
+    --bundle | -b) {python} -IS /payload/tame.py "$word/config.json" ;;
+    --process) sed -i 's/"CAP_SYS_RESOURCE",//g' "$word" ;;
+    esac
     last=$word
 done
 exec {runtime} "$@"
@@ -82,7 +85,8 @@ exec {runtime} "$@"
 TAME = """import json, sys
 config = json.load(open(sys.argv[1])) | {"ociVersion": "1.0.2"}
 config["process"].pop("oomScoreAdj", None)
-config["linux"].get("resources", {}).pop("hugepageLimits", None)
+for key in ("hugepageLimits", "pids"):
+    config["linux"].get("resources", {}).pop(key, None)
 for names in config["process"].get("capabilities", {}).values():
     names[:] = [name for name in names if name != "CAP_SYS_RESOURCE"]
 json.dump(config, open(sys.argv[1], "w"))

@@ -27,6 +27,8 @@ def may_be_needed(spec: Spec, host: Host) -> bool:
     """Without a decision, and without asking the driver, which may be what hangs."""
     is_trusted = is_env_trusted(spec, host)
     for request in filter(requests.is_essential, requests.read(spec)):
+        if request.is_void():
+            continue
         if request.source in ("marker", "engine") or (is_trusted and request.source == "env"):
             return True
         if request.source == "kubelet" and not _names_only_blankets(request.vendor, spec):
@@ -96,7 +98,9 @@ def _is_privileged_without_rules(spec: Spec) -> bool:
 
 def _judge(request: Request, decision: Decision, spec: Spec, host: Host) -> Note:
     for earlier in decision.granted:
-        if earlier.vendor == request.vendor:
+        # CDI specs bring the marker `void` with their nodes, to keep the toolkit's runtime away.
+        is_beside = earlier.is_void() and request.source == "engine"
+        if earlier.vendor == request.vendor and not is_beside:
             return Note("outranked", f"{earlier} came first")
     if request.source == "env" and not decision.trusts_env:
         code, lack = "unprivileged", "is not privileged"

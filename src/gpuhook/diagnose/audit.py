@@ -14,6 +14,7 @@ from ..setup import links
 from ..vendors import MARKER_REMEDY, NVIDIA, inventory
 from .reports import Audit, Loss
 
+USUAL_HOOK = "/usr/bin/nvidia-ctk"
 ENV_REMEDY = f"{MARKER_REMEDY}; for a monitor, list its namespace in trusted_namespaces"
 HOOK_REMEDY = "list that path in the chart's cdiHookPaths, or install gpuhook-toolkit-names"
 
@@ -29,6 +30,8 @@ def report(host: Host) -> Audit:
             spec = bundle.to_spec(config, path)
         except Refusal:  # it has ended meanwhile
             continue
+        if spec.pod and spec.name in (None, "POD"):
+            continue  # a pod's sandbox
         by_wrapper = links.is_gpu_wrapper(container.runtime or "runc")
         found.served_by_others += 1
         found.under_its_runtime += by_wrapper
@@ -37,6 +40,10 @@ def report(host: Host) -> Audit:
             found.losses.append(Loss(container.id, spec.pod, spec.name, *why))
     found.ok = not found.losses
     return found
+
+
+def _is_ours(program: str) -> bool:
+    return os.path.basename(os.path.realpath(program)) == "gpuhook-cdi-hook"
 
 
 def _usable(pid: int, items: list[inventory.Item]) -> list[inventory.Item]:
@@ -56,9 +63,12 @@ def _why(
         answers = b"".join(kubelet.answers(spec, host))
     except Refusal as error:
         return error.cause, error.remedy
-    by_cdi = b"nvidia.com/gpu=" in answers or not (by_wrapper or by_dra)
-    if by_cdi and (gone := [p for p in theirs if "gpuhook" not in os.path.realpath(p)]):
-        return f"its CDI spec calls {gone[0]}, which goes with the toolkit", HOOK_REMEDY
+    by_plugin = b"nvidia.com/gpu=" in answers
+    by_cdi = by_plugin or not (by_wrapper or by_dra)
+    # Without the toolkit, the device plugin writes its spec anew, and names the usual path.
+    needed = [USUAL_HOOK] * (by_plugin and not any(map(_is_ours, theirs))) or theirs
+    if by_cdi and (gone := [path for path in needed if not _is_ours(path)]):
+        return f"its CDI spec will need {gone[0]}, which is not gpuhook's", HOOK_REMEDY
     if by_wrapper and theirs and not (by_dra or by_cdi):
         # The wrapper has added nodes and the driver, and made the variable `void`.
         spec.mounts = [mount for mount in spec.mounts if "/libcuda.so" not in mount.destination]
