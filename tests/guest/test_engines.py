@@ -8,6 +8,8 @@ from support.container import open_minors
 from support.programs import gpuhook, run
 
 from gpuhook import sim
+from gpuhook.model.errors import Refusal
+from gpuhook.setup import restart
 
 PROBE = ["localhost/cuda:1", "sh", "-c", "probe dlopen libcuda.so.1; probe open /probe/*"]
 PODMAN_RUN = ["run", "--rm", "--network=none"]
@@ -145,3 +147,32 @@ def test_docker_by_the_shim_and_by_the_single_tenant_package(host, archive):
     finally:
         run("systemctl", "stop", "docker.socket", "docker", "containerd")
         run("rpm", "--erase", "--nodeps", "gpuhook-single-tenant")
+
+
+def test_the_charts_restart_of_containerd_under_real_systemd(archive):
+    address, config = "/run/containerd/containerd.sock", Path("/etc/containerd/config.toml")
+    before = config.read_text()
+    run("systemctl", "start", "containerd")
+    try:
+        run("ctr", "images", "import", archive)
+        run("ctr", "run", "-d", "--null-io", "localhost/cuda:1", "kept", "sleep", "1000")
+        tasks, first = run("ctr", "tasks", "list").stdout, restart.process_at(address)
+        assert (unit := restart.unit_of(first[0])) == "containerd.service"
+        assert restart.restart(unit, address) == "" and restart.process_at(address) != first
+        config.write_text("version = [")
+        assert "systemctl restart containerd.service" in restart.restart(unit, address)
+        config.write_text(before)
+        assert restart.restart(unit, address) == ""
+        assert "RUNNING" in tasks and run("ctr", "tasks", "list").stdout == tasks
+    finally:
+        config.write_text(before)
+        run("ctr", "tasks", "delete", "--force", "kept", check=False)
+        run("systemctl", "stop", "containerd")
+
+
+def test_a_unit_whose_restart_would_end_pods_is_left_alone():
+    run("systemd-run", "--unit=other-engine", "--service-type=exec", "sleep", "100")
+    pid = run("systemctl", "show", "--value", "-p", "MainPID", "other-engine").stdout
+    with pytest.raises(Refusal, match=r"other-engine\.service is no unit with KillMode=process"):
+        restart.unit_of(int(pid))
+    run("systemctl", "stop", "other-engine")
