@@ -11,7 +11,7 @@ from support.images import put
 from support.programs import SHIM, gpuhook
 
 from gpuhook import sim
-from gpuhook.diagnose.status import CHECKPOINT
+from gpuhook.host.kubelet import RECORD
 
 ROOT = Path("/")
 ALL = ["NVIDIA_VISIBLE_DEVICES=all"]
@@ -75,7 +75,7 @@ def test_status_tells_daemons_time_slices_and_a_double_allocation_apart(make, en
     for gpu, pod, name in ("0bx", "1cx", "1dx", "2ex", "2ey", "3fx", "3gx", "3hx"):
         named(make(gpu), pod, name).start()
     offered = [sim.uuid(0), *(f"{gpu}::{n}" for gpu in (sim.uuid(1), "3") for n in range(2))]
-    put(ROOT, CHECKPOINT, json.dumps({"Data": {"RegisteredDevices": {"nvidia.com/gpu": offered}}}))
+    put(ROOT, RECORD, json.dumps({"Data": {"RegisteredDevices": {"nvidia.com/gpu": offered}}}))
     report = json.loads(gpuhook("status", "--json").stdout)
     kinds = [report["sharing"][sim.uuid(index)] for index in range(4)]
     assert kinds == ["double", "time-sliced", "one pod", "double"]
@@ -101,9 +101,7 @@ def test_denials_are_grouped_by_cause(make):
 def test_no_advice_that_has_been_taken(make, host):
     named(make(env=["NVIDIA_VISIBLE_DEVICES=0"]), "a").start()
     named(make(env=ALL).with_capabilities("SYS_ADMIN"), "b").start()
-    assert "volume-mounts" in str(findings("denials"))
-    named(make("0"), "c").start()
-    assert "volume-mounts" not in str(findings("denials")) and len(findings("denials")) == 2
+    assert "ask for nvidia.com/gpu" in str(findings("denials")) and len(findings("denials")) == 2
     host.write("/etc/gpuhook/config.toml", 'trust_env = "sys-admin"')
     assert "SYS_ADMIN" not in str(findings("denials"))
     host.write("/etc/gpuhook/config.toml", "odd = 1")

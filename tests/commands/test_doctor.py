@@ -196,7 +196,7 @@ def test_recent_denials_and_gdrdrv(make, host):
     make("0", env=["NVIDIA_GDRCOPY=enabled"]).start()
     found = gpuhook("doctor", check=False).stdout
     assert all(
-        remedy in found for remedy in ("volume-mounts", "privileged=true", "modprobe gdrdrv")
+        remedy in found for remedy in ("nvidia.com/gpu", "privileged=true", "modprobe gdrdrv")
     )
     run("sed", "-i", 's/"timestamp":"20/"timestamp":"19/', "/var/log/gpuhook.log")
     assert "none in the last hour" in gpuhook("doctor", check=False).stdout

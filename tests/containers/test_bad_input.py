@@ -83,8 +83,8 @@ def test_limits_refuse_only_containers_that_want_a_gpu(host, tmp_path, padding, 
     for env, markers in (([], []), (GPU_BY_ENV, []), ([], ["0"])):
         text = json.dumps(containers.config([], env, markers) | {"hooks": {}})
         put(tmp_path, "config.json", f'{{"x": {padding}, {text[1:]}')
-        result = call_hook({"bundle": str(tmp_path), "pid": os.getpid()}, "createRuntime")
-        assert cause in one_line(result) if markers else result.returncode == 0
+        result = call_hook({"bundle": str(tmp_path)}, "createRuntime")
+        assert cause in one_line(result) if markers else result.returncode == 0, result.stderr
 
 
 def test_500_levels_are_within_the_limit(make):

@@ -24,7 +24,7 @@ def test_bundles_of_real_engines(name, make, host):
     assert container.exists("/dev/gdrdrv") == EXPECTED[name]["gdrdrv"]
     assert (container.dlopen("libcuda.so.1") != "missing") == bool(EXPECTED[name]["gpus"])
     if name == "crio-envvar-one-gpu":
-        assert "DEVICE_LIST_STRATEGY" in log()[-1]["reason"]
+        assert "ask for nvidia.com/gpu" in log()[-1]["reason"]
         assert log()[-1]["pod"].startswith("default/")
 
 

@@ -41,7 +41,7 @@ def judge(spec: Spec, container: str, pid: int, host: Host, log: Log) -> None:
             if own and (denied := probe.denied([(Cgroup(folder, 0, ""), own)])[0]):
                 linux.pidfd_send_signal(process, signal.SIGKILL)
                 log.warning("ended", reason=ENDED.format(*denied[0]), code="unserved")
-            elif not decision.is_optional and (own or not plan):
+            elif not decision.is_optional and (own or decision.refusal or has_declined):
                 log.warning("unserved", reason=UNSERVED, code="unserved")
     except ProcessLookupError:
         pass
