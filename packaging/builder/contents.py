@@ -120,7 +120,7 @@ def _add_shared(build, share):
         cwd=PROJECT,
     )
     for page in made.glob("*.1"):
-        write(share / f"man/man1/{page.name}.gz", gzip.compress(page.read_bytes(), mtime=0))
+        write(share / f"man/man1/{page.name}.gz", gzip.compress(page.read_bytes(), 9, mtime=0))
     for source, place in {
         made / "bash": "bash-completion/completions/gpuhook",
         made / "zsh": "zsh/site-functions/_gpuhook",

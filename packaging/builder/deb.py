@@ -105,7 +105,7 @@ def _add_debians_documents(build, root, version):
     put(folder / "copyright", (build.folder / "share/licenses/LICENSE").read_text() + others)
     entry = f"gpuhook ({version}) stable; urgency=medium\n\n  * See CHANGELOG.md.\n\n"
     entry += f" -- {MAINTAINER}  {email.utils.formatdate(NOW).replace('-0000', '+0000')}\n"
-    put(folder / "changelog.Debian.gz", gzip.compress(entry.encode(), mtime=0))
+    put(folder / "changelog.Debian.gz", gzip.compress(entry.encode(), 9, mtime=0))
     overrides = (PACKAGING / "lintian-overrides").read_text().split("\n\n")
     ours = [part.strip() for part in overrides if f"\n{root.name}: " in part]
     put(root / "usr/share/lintian/overrides" / root.name, "\n\n".join(ours) + "\n")
