@@ -155,7 +155,7 @@ def test_the_charts_restart_of_containerd_under_real_systemd(archive):
     run("systemctl", "start", "containerd")
     try:
         run("ctr", "images", "import", archive)
-        run("ctr", "run", "-d", "--null-io", "localhost/cuda:1", "kept", "sleep", "1000")
+        run("ctr", "run", "-d", "--null-io", "localhost/cuda:1", "kept")
         tasks, first = run("ctr", "tasks", "list").stdout, restart.process_at(address)
         assert (unit := restart.unit_of(first[0])) == "containerd.service"
         assert restart.restart(unit, address) == "" and restart.process_at(address) != first
