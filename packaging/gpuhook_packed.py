@@ -8,12 +8,14 @@ import _imp
 import marshal
 import posix
 import sys
+from _frozen_importlib_external import ExtensionFileLoader
 
-TOP = f"{__file__.rpartition('/')[0]}/site-packages"
+LIBRARY = __file__.rpartition("/")[0]
+TOP = f"{LIBRARY}/site-packages"
 # It stays open. Reading all of it at once would cost a container without GPUs 0.5 ms.
 PACK = posix.open(f"{TOP}/gpuhook/start.marshal", posix.O_RDONLY)
 INDEX_SIZE = 1 << 14
-MODULES = marshal.loads(posix.pread(PACK, INDEX_SIZE, 0))  # name: path below TOP, size and offset
+MODULES = marshal.loads(posix.pread(PACK, INDEX_SIZE, 0))  # name: path, size and offset
 
 
 class Packed:
@@ -23,7 +25,9 @@ class Packed:
             return type(__spec__)(name, PartOfOs)
         if name not in MODULES:
             return None
-        path = f"{TOP}/{MODULES[name][0]}"
+        path = f"{LIBRARY}/{MODULES[name][0]}"
+        if path.endswith(".so"):
+            return type(__spec__)(name, ExtensionFileLoader(name, path), origin=path)
         spec = type(__spec__)(name, Packed, origin=path)
         spec.has_location, spec.cached = True, ""
         if path.endswith("/__init__.py"):

@@ -21,6 +21,7 @@ _sysconfigdata_*_conda* _*_support.py antigravity.py ctypes/macholib this.py"""
 UNUSED_EXTENSIONS = """_bz2 _codecs_ _ctypes_test _curses _elementtree _hashlib _interp _lsprof
 _lzma _multibytecodec _remote_debugging _zstd _test _tkinter _uuid _xx pyexpat readline xx"""
 INDEX_SIZE = 1 << 14  # as gpuhook_packed.py reads it
+EXTENSIONS = ("_json", "_struct", "_ctypes", "_prctl")  # that a start loads
 NOT_AT_A_START = ("cli", "kube", "nri", "diagnose", "node", "setup", "sim")
 
 
@@ -89,8 +90,11 @@ def _compile(library):
         if not name.removeprefix("gpuhook/").startswith(NOT_AT_A_START):
             code = marshal.dumps(compile(_without_signatures(path), name, "exec", optimize=2))
             module = name.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
-            modules[module] = (name, len(code), INDEX_SIZE + len(pack))
+            modules[module] = (f"site-packages/{name}", len(code), INDEX_SIZE + len(pack))
             pack += code
+    for name in EXTENSIONS:
+        (path,) = library.glob(f"*/{name}.*so")
+        modules[name] = (str(path.relative_to(library)),)
     index = marshal.dumps(modules)
     assert len(index) <= INDEX_SIZE
     write(site / "gpuhook/start.marshal", index.ljust(INDEX_SIZE, b"\0") + pack)
