@@ -1,4 +1,4 @@
-"""`gpuhook audit` under real engines. tests/cluster runs it beside NVIDIA's real toolkit."""
+"""`gpuhook audit` under real engines."""
 
 import json
 import os

@@ -201,7 +201,7 @@ def test_a_privileged_container_that_asks_for_nothing_is_left_alone(engine):
 @one
 @pytest.mark.parametrize("adds", [{}, {"/dev/nvidia-modeset": 254}, {"/dev/nvidia0": 0}])
 def test_a_wrapper_that_voids_the_variable_after_us(containerd, host, adds):
-    """As the toolkit's runtime does. tests/cluster has the real one."""
+    """As the toolkit's runtime does."""
     host.write(SETTINGS, 'trusted_namespaces = ["default"]')
     nri.configure(nri.voiding_wrapper(adds))
     with containerd() as engine, plugin():
