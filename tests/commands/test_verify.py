@@ -14,9 +14,15 @@ from gpuhook.apply.cgroup.group import MOUNT as CGROUPS
 from gpuhook.apply.cgroup.group import is_unified
 
 
-def install_libraries(sees):
+def install_libraries(sees, result="index * index"):
     for stem in ("libcuda", "libnvidia-ml"):
-        flags = ("-shared", "-fPIC", f"-DSEES={sees}", f"-Wl,-soname,{stem}.so.1")
+        flags = (
+            "-shared",
+            "-fPIC",
+            f"-DSEES={sees}",
+            f"-DRESULT={result}",
+            f"-Wl,-soname,{stem}.so.1",
+        )
         compile_c(TESTS / "support/c/cuda.c", f"{LIBS}/{stem}.so.{sim.VERSION}", *flags)
 
 
@@ -89,6 +95,21 @@ def test_mig_devices_are_checked_in_their_parents_place(host, runtime):
     assert verdicts["the others are denied"] == verdicts["CUDA sees exactly it"] == {"pass"}
     names = {check["gpu"] for check in report["checks"]}
     assert f"MIG-{sim.uuid(1)}/2/0" in names and sim.uuid(1) not in names
+
+
+def test_a_kernel_runs_on_each_gpu_and_its_result_is_checked(host, runtime):
+    def kernels():
+        checks = [c for c in verify("--compute")[0]["checks"] if c["check"] == "runs a kernel"]
+        return [(check["verdict"], check["detail"]) for check in checks]
+
+    install_libraries("!access(path, R_OK)")
+    assert kernels() == [("pass", "")] * 4
+    install_libraries("!access(path, R_OK)", result="index")
+    assert kernels() == [("fail", "its result is wrong")] * 4
+    install_libraries("1", result='access("/run/nvidia", F_OK) ? *(int *)0 : index * index')
+    assert "fail" in verify("--compute")[1]["runs"]  # it crashes, but only in a container
+    run("sh", "-c", f"rm {LIBS}/libnvidia-ptxjitcompiler*")
+    assert kernels() == [("unproven", "cuModuleLoadData returns 221, on the host too")] * 4
 
 
 def test_a_refusal_is_reported_with_its_cause(host, runtime):

@@ -28,6 +28,7 @@ def test_the_driver_is_found_again_when_it_moves(plan_for, paper, root, folder):
 
 
 STORE = "/nix/store/abc-nvidia-x11"
+MOUNT = "/usr/local/nvidia"
 
 
 @pytest.mark.parametrize(
@@ -42,6 +43,7 @@ STORE = "/nix/store/abc-nvidia-x11"
             f"{STORE}/share",
             f"{STORE}/lib/firmware",
         ),
+        ("", f"{MOUNT}/lib64", f"{MOUNT}/bin", f"{MOUNT}/share", f"{MOUNT}/firmware"),
         ("", "/opt/nv/lib64", "/opt/nv/bin", "/opt/nv/share", "/opt/nv/lib/firmware"),
     ],
 )
@@ -53,7 +55,7 @@ def test_what_belongs_with_the_libraries_is_found_too(
     paper.remove(DRIVER)
     if libraries.startswith(STORE):
         paper.link("/run/opengl-driver/lib/libcuda.so.1", f"{libraries}/libcuda.so.1")
-    elif not root:
+    elif libraries.startswith("/opt"):
         paper.write("/etc/gpuhook/config.toml", f'library_dirs = ["{libraries}"]')
     paper.write(f"{root}{programs}/nvidia-smi", "")
     paper.write(

@@ -13,16 +13,17 @@ COLOURS = {"pass": "green", "unproven": "yellow", "fail": "red"}
 @click.command("verify")
 @json_option
 @click.option("--runtime", help="runc or crun, or its path.  [default: as for gpuhook-runc]")
-def command(as_json: bool, runtime: str | None) -> None:
+@click.option("--compute", is_flag=True, help="Also run a small kernel on each NVIDIA GPU.")
+def command(as_json: bool, runtime: str | None, compute: bool) -> None:
     """Start a short container for each GPU, and say what works.
 
-    It needs no image and no network, runs nothing on a GPU, and changes no GPU's settings. What
-    fails alike outside any container is "unproven". The exit status is 1 if a check fails.
+    It needs no image and no network, and changes no GPU's settings. What fails alike outside any
+    container is "unproven". The exit status is 1 if a check fails.
     """
     need_root("start containers")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that it still cleans up
     checks: list[reports.Check] = []
-    with verify.started(Host.real(), runtime) as (node, coming):
+    with verify.started(Host.real(), runtime, compute=compute) as (node, coming):
         for name, value in () if as_json else node.items():
             say(f"{name:<9} {value}")
         for check in coming:

@@ -54,7 +54,9 @@ def driver_root(host: Host) -> str:
 
 
 def core_libraries(host: Host) -> list[str]:
-    return driver.core_libraries(driver.find(host, procfs.driver_version(host)))
+    """With the compiler of kernels, which libcuda also loads by name."""
+    found = driver.find(host, procfs.driver_version(host))
+    return driver.core_libraries(found, "libnvidia-ptxjitcompiler")
 
 
 def features_of(host: Host) -> dict[str, bool]:

@@ -7,9 +7,37 @@ import re
 import sys
 import uuid
 
+WRONG = "its result is wrong"
+THREADS = 256
+# Each thread writes the square of its index. The driver compiles this text for whichever GPU it is.
+KERNEL = b"""
+.version 6.0
+.target sm_30
+.address_size 64
+.visible .entry squares(.param .u64 results) {
+    .reg .u32 index, square;
+    .reg .u64 start, place;
+    ld.param.u64 start, [results];
+    cvta.to.global.u64 start, start;
+    mov.u32 index, %tid.x;
+    mul.lo.u32 square, index, index;
+    mad.wide.u32 place, index, 4, start;
+    st.global.u32 [place], square;
+    ret;
+}
+"""
+
 
 class Failed(Exception):
     pass
+
+
+FAULTS = (Failed, OSError, AttributeError)
+
+
+def without_path(error: Exception) -> str:
+    """A library's path differs between a container and the host."""
+    return re.sub(r"^/\S+: ", "", str(error))
 
 
 def call(library: ctypes.CDLL, name: str, *arguments: object) -> None:
@@ -41,6 +69,29 @@ def cuda() -> list[str]:
     return found
 
 
+def compute() -> None:
+    """Run the kernel on the first GPU that CUDA sees."""
+    library, device, memory = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.c_uint64()
+    context, module, kernel = (ctypes.c_void_p() for _ in range(3))
+    results = (ctypes.c_uint32 * THREADS)()
+    size = ctypes.c_size_t(ctypes.sizeof(results))
+    call(library, "cuInit", 0)
+    call(library, "cuDeviceGet", ctypes.byref(device), 0)
+    call(library, "cuCtxCreate_v2", ctypes.byref(context), 0, device)
+    try:
+        call(library, "cuModuleLoadData", ctypes.byref(module), KERNEL)
+        call(library, "cuModuleGetFunction", ctypes.byref(kernel), module, b"squares")
+        call(library, "cuMemAlloc_v2", ctypes.byref(memory), size)
+        call(library, "cuMemcpyHtoD_v2", memory, results, size)  # an earlier run's may lie there
+        grid, block, arguments = (1, 1, 1), (THREADS, 1, 1), ctypes.pointer(ctypes.pointer(memory))
+        call(library, "cuLaunchKernel", kernel, *grid, *block, 0, None, arguments, None)
+        call(library, "cuMemcpyDtoH_v2", results, memory, size)  # it waits for the kernel
+    finally:
+        library.cuCtxDestroy_v2(context)  # in exclusive mode, a GPU has only one
+    if list(results) != [index * index for index in range(THREADS)]:
+        raise Failed(WRONG)
+
+
 def open_nodes() -> dict[str, int]:
     """The errno of opening each GPU node that the container was given, by its numbers."""
     opened = {}
@@ -57,7 +108,7 @@ def open_nodes() -> dict[str, int]:
     return opened
 
 
-def answer(devices: list[list[int]], *, libraries: bool) -> dict[str, object]:
+def answer(devices: list[list[int]], *, libraries: bool, kernel: bool) -> dict[str, object]:
     # access() is judged by the cgroup as open() is, and reaches no other tenant's GPU.
     keys = [f"{major}:{minor}" for major, minor in devices]
     allowed = {k: any(os.access(f"/probe/{k}", way) for way in (os.R_OK, os.W_OK)) for k in keys}
@@ -65,15 +116,21 @@ def answer(devices: list[list[int]], *, libraries: bool) -> dict[str, object]:
     for name, ask in {"NVML": nvml, "CUDA": cuda}.items() if libraries else ():
         try:
             uuids[name], errors[name] = ask(), ""
-        except (Failed, OSError, AttributeError) as error:  # without the path, which differs
-            uuids[name], errors[name] = [], re.sub(r"^/\S+: ", "", str(error))
+        except FAULTS as error:
+            uuids[name], errors[name] = [], without_path(error)
+    try:
+        errors["kernel"] = ""
+        if kernel:
+            compute()
+    except FAULTS as error:
+        errors["kernel"] = without_path(error)
     opened = open_nodes() if keys else {}
     return {"allowed": allowed, "opened": opened, "uuids": uuids, "errors": errors}
 
 
 def only(uuid: str) -> dict[str, str]:
-    """The environment that leaves CUDA one GPU."""
-    return {"CUDA_VISIBLE_DEVICES": uuid} if uuid else {}
+    """The environment that leaves CUDA one GPU, and keeps it from writing to the host."""
+    return {"CUDA_CACHE_DISABLE": "1"} | ({"CUDA_VISIBLE_DEVICES": uuid} if uuid else {})
 
 
 if __name__ == "__main__":

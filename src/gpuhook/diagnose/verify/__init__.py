@@ -17,14 +17,16 @@ from ...model.rules import Numbers, Pair
 from ...node import repair
 from ...oci import owner
 from ...start.prepare import prepare_host
-from ...vendors import VENDORS, inventory
+from ...vendors import VENDORS, inventory, probe
 from .. import explain
 from ..reports import Check
 from .sandbox import Answer, Sandbox
 
 
 @contextmanager
-def started(host: Host, runtime: str | None) -> Iterator[tuple[dict[str, str], Iterator[Check]]]:
+def started(
+    host: Host, runtime: str | None, *, compute: bool
+) -> Iterator[tuple[dict[str, str], Iterator[Check]]]:
     """A description of the node, and the checks, each of which runs when it is asked for."""
     path = owner.find(runtime or host.settings.runtime, dict(os.environ), program("gpuhook-runc"))
     items = _subjects(host)
@@ -33,7 +35,7 @@ def started(host: Host, runtime: str | None) -> Iterator[tuple[dict[str, str], I
             sandbox = Sandbox(folder, path, host)
             node = _describe(host, path, systemd=sandbox.systemd)
             node["GPUs"] = ", ".join(dict.fromkeys(item.gpu.model for item in items))
-            yield node, _run(items, sandbox, host)
+            yield node, _run(items, sandbox, host, compute=compute)
     finally:
         repair.sweep(host)
 
@@ -65,7 +67,9 @@ def _subjects(host: Host) -> list[inventory.Item]:
     return [item for item in found if item.gpu.slice or item.gpu.address not in divided]
 
 
-def _run(items: list[inventory.Item], sandbox: Sandbox, host: Host) -> Iterator[Check]:
+def _run(
+    items: list[inventory.Item], sandbox: Sandbox, host: Host, *, compute: bool
+) -> Iterator[Check]:
     every = sorted({pair for item in items for pair in item.numbers})
     sandbox.add_probes(every)
     try:
@@ -76,6 +80,8 @@ def _run(items: list[inventory.Item], sandbox: Sandbox, host: Host) -> Iterator[
     for item in items:
         try:
             yield from _check(item.gpu, item.numbers, every, sandbox, host)
+            if compute and not VENDORS[item.gpu.vendor].is_drm:
+                yield _computes(item.gpu, sandbox, host)
         except Refusal as error:
             yield Check(item.gpu.name, "runs", "fail", str(error))
 
@@ -120,11 +126,23 @@ def _denied(gpu: str, name: str, answer: Answer, numbers: Numbers) -> Check:
     return Check(gpu, name, "pass", "" if numbers else "this node has no other")
 
 
-def _sees(gpu: Gpu, library: str, answer: Answer, sandbox: Sandbox, host: Host) -> Check:
-    name, seen = f"{library} sees exactly it", answer.uuids[library]
-    # The driver tells a cold GPU's UUID once something has opened it.
+def _uuid(gpu: Gpu, host: Host) -> str:
+    """The driver tells a cold GPU's once something has opened it."""
     now = (item.gpu for item in inventory.take(host) if item.gpu.address == gpu.address)
-    uuid = next(now, gpu).uuid
+    return next(now, gpu).uuid
+
+
+def _computes(gpu: Gpu, sandbox: Sandbox, host: Host) -> Check:
+    with sandbox.container(gpu) as container:
+        fault = container.ask([], kernel=True).errors["kernel"]
+    is_in_doubt = fault not in ("", probe.WRONG)  # a wrong result is a fault anywhere
+    if is_in_doubt and fault == sandbox.ask_host(_uuid(gpu, host), kernel=True).errors["kernel"]:
+        return Check(gpu.name, "runs a kernel", "unproven", f"{fault}, on the host too")
+    return Check(gpu.name, "runs a kernel", "fail" if fault else "pass", fault)
+
+
+def _sees(gpu: Gpu, library: str, answer: Answer, sandbox: Sandbox, host: Host) -> Check:
+    name, seen, uuid = f"{library} sees exactly it", answer.uuids[library], _uuid(gpu, host)
     if uuid and [found.lower() for found in seen] == [uuid.lower()]:
         return Check(gpu.name, name, "pass", "")
     inside = answer.errors[library] or f"it sees {', '.join(seen) or 'no GPU'}"

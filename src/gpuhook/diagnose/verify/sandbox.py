@@ -18,6 +18,7 @@ from ...base.programs import ENV
 from ...host import Host
 from ...model.errors import Refusal
 from ...model.plan import Gpu
+from ...model.rules import Numbers
 from ...oci.bundle import Config
 from ...vendors import inventory, probe
 from .. import containers
@@ -35,16 +36,16 @@ class Answer:
     allowed: dict[str, bool]
     opened: dict[str, int]  # the errno
     uuids: dict[str, list[str]]
-    errors: dict[str, str]
+    errors: dict[str, str]  # also the "kernel"'s
 
 
 class Container:
     def __init__(self, runtime: list[str], name: str, process: subprocess.Popen[str], log: Path):
         self._runtime, self._name, self._process, self._log = runtime, name, process, log
 
-    def ask(self, devices: list[tuple[int, int]], *, libraries: bool = False) -> Answer:
+    def ask(self, devices: Numbers, *, libraries: bool = False, kernel: bool = False) -> Answer:
         assert self._process.stdin and self._process.stdout
-        question = json.dumps({"devices": devices, "libraries": libraries})
+        question = json.dumps({"devices": devices, "libraries": libraries, "kernel": kernel})
         with suppress(BrokenPipeError):
             os.write(self._process.stdin.fileno(), question.encode() + b"\n")
         if not select.select([self._process.stdout], [], [], ANSWER_SECONDS)[0]:
@@ -82,7 +83,7 @@ class Sandbox:
         folders = {f"/{p.parent.relative_to(self._rootfs)}" for p in self._rootfs.rglob("lib*.so*")}
         self._env = [f"LD_LIBRARY_PATH={':'.join(sorted(folders))}"]
 
-    def add_probes(self, devices: list[tuple[int, int]]) -> None:
+    def add_probes(self, devices: Numbers) -> None:
         """A node for every GPU, as a tenant could bring along."""
         (self._rootfs / "probe").mkdir()
         for major, minor in devices:
@@ -118,10 +119,10 @@ class Sandbox:
         config["linux"]["cgroupsPath"] = ("system.slice:verify:" if self.systemd else "/") + name
         return config
 
-    def ask_host(self, uuid: str) -> Answer:
+    def ask_host(self, uuid: str, *, kernel: bool = False) -> Answer:
         """The same question outside any container, for one GPU where a library can be told so."""
         libraries, env = inventory.core_libraries(self._host), ENV | probe.only(uuid)
-        question = json.dumps({"devices": [], "libraries": True})
+        question = json.dumps({"devices": [], "libraries": True, "kernel": kernel})
         try:
             output = subprocess.check_output(
                 [*PROBE, *libraries],

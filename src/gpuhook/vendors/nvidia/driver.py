@@ -34,7 +34,7 @@ def find(host: Host, version: str) -> DriverFiles:
     return host.once("driver", lambda: host.store.cached("driver.json", key, look, is_usable))
 
 
-def core_libraries(found: DriverFiles) -> list[str]:
+def core_libraries(found: DriverFiles, *more: str) -> list[str]:
     """To load in this order: NVML loads libcuda by name, which the host's loader may not know."""
     paths = {lib["stem"]: lib["path"] for lib in found["libraries"] if lib["wide"]}
-    return [paths[stem] for stem in ("libcuda", "libnvidia-ml") if stem in paths]
+    return [paths[stem] for stem in ("libcuda", "libnvidia-ml", *more) if stem in paths]

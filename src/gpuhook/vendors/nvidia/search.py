@@ -24,6 +24,7 @@ LIBRARY_TOPS = (
     "/run/opengl-driver-32/lib",
 )
 LIBRARY_SUBFOLDERS = ("", "/nvidia", "/vdpau", "/xorg/modules/drivers", "/xorg/modules/extensions")
+MOUNTED = ("/usr/local/nvidia/lib64", "/usr/local/nvidia/lib")  # as clouds hand a driver over
 PREFIXES = ("/usr", "", "/usr/local", "/opt", "/run/current-system/sw")
 MAX_MANIFEST = 1 << 20
 
@@ -114,6 +115,7 @@ def _library_folders(root: Root, host: Host) -> list[str]:
         folders += [top + sub for sub in LIBRARY_SUBFOLDERS]
         # Debian keeps each flavour of the driver in a folder of its own.
         folders += [f"{top}/nvidia/{name}" for name in root.names(f"{top}/nvidia")]
+    folders += MOUNTED
     path = root.watch("/etc/ld.so.cache")
     if path and os.path.isfile(path):
         cache = ldcache.Cache(files.read(path))
