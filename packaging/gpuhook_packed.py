@@ -26,9 +26,8 @@ class Packed:
         if name not in MODULES:
             return None
         path = f"{LIBRARY}/{MODULES[name][0]}"
-        if path.endswith(".so"):
-            return type(__spec__)(name, ExtensionFileLoader(name, path), origin=path)
-        spec = type(__spec__)(name, Packed, origin=path)
+        loader = ExtensionFileLoader(name, path) if path.endswith(".so") else Packed
+        spec = type(__spec__)(name, loader, origin=path)
         spec.has_location, spec.cached = True, ""
         if path.endswith("/__init__.py"):
             spec.submodule_search_locations = [path.rpartition("/")[0]]

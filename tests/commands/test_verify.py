@@ -5,25 +5,13 @@ import os
 from pathlib import Path
 
 import pytest
-from support.hosts import LIBS
-from support.images import compile_c, put
-from support.programs import TESTS, gpuhook, run, wait_for
+from support.hosts import LIBS, install_cuda
+from support.images import put
+from support.programs import gpuhook, run, wait_for
 
 from gpuhook import sim
 from gpuhook.apply.cgroup.group import MOUNT as CGROUPS
 from gpuhook.apply.cgroup.group import is_unified
-
-
-def install_libraries(sees, result="index * index"):
-    for stem in ("libcuda", "libnvidia-ml"):
-        flags = (
-            "-shared",
-            "-fPIC",
-            f"-DSEES={sees}",
-            f"-DRESULT={result}",
-            f"-Wl,-soname,{stem}.so.1",
-        )
-        compile_c(TESTS / "support/c/cuda.c", f"{LIBS}/{stem}.so.{sim.VERSION}", *flags)
 
 
 def verify(*options, **more):
@@ -38,7 +26,7 @@ def verify(*options, **more):
 
 @pytest.mark.parametrize("runtime", ["runc-v2", "crun"], indirect=True)
 def test_each_gpu_is_checked_and_nothing_is_left(host, runtime, tmp_path):
-    install_libraries("!access(path, R_OK)")
+    install_cuda("!access(path, R_OK)")
     mounts = Path("/proc/self/mountinfo").read_text()
     report, verdicts = verify("--runtime", runtime[0], env=os.environ | {"TMPDIR": str(tmp_path)})
     assert verdicts == {
@@ -60,10 +48,10 @@ def test_each_gpu_is_checked_and_nothing_is_left(host, runtime, tmp_path):
 
 def test_a_library_that_sees_too_much_or_too_little_fails(host, runtime):
     for sees in ("1", '!access("/run/nvidia", F_OK)'):  # all GPUs; all, but only on the host
-        install_libraries(sees)
+        install_cuda(sees)
         report, verdicts = verify()
         assert not report["ok"] and verdicts["CUDA sees exactly it"] == {"fail"}
-    install_libraries("0")
+    install_cuda("0")
     assert "cuInit returns 100, on the host too" in gpuhook("verify").stdout
 
 
@@ -88,7 +76,7 @@ def test_a_runtime_that_leaks_or_revokes_fails(host, runtime, script, check):
 
 
 def test_mig_devices_are_checked_in_their_parents_place(host, runtime):
-    install_libraries("!access(path, R_OK)")
+    install_cuda("!access(path, R_OK)")
     host.add_mig_device(1, 1)
     host.add_mig_device(1, 2)
     report, verdicts = verify()
@@ -102,11 +90,11 @@ def test_a_kernel_runs_on_each_gpu_and_its_result_is_checked(host, runtime):
         checks = [c for c in verify("--compute")[0]["checks"] if c["check"] == "runs a kernel"]
         return [(check["verdict"], check["detail"]) for check in checks]
 
-    install_libraries("!access(path, R_OK)")
+    install_cuda("!access(path, R_OK)")
     assert kernels() == [("pass", "")] * 4
-    install_libraries("!access(path, R_OK)", result="index")
+    install_cuda("!access(path, R_OK)", result="index")
     assert kernels() == [("fail", "its result is wrong")] * 4
-    install_libraries("1", result='access("/run/nvidia", F_OK) ? *(int *)0 : index * index')
+    install_cuda("1", result='access("/run/nvidia", F_OK) ? *(int *)0 : index * index')
     assert "fail" in verify("--compute")[1]["runs"]  # it crashes, but only in a container
     run("sh", "-c", f"rm {LIBS}/libnvidia-ptxjitcompiler*")
     assert kernels() == [("unproven", "cuModuleLoadData returns 221, on the host too")] * 4

@@ -1,10 +1,14 @@
 """The tarball from wherever it lies, and the image in real engines."""
 
 import json
+import os
 import shutil
+from pathlib import Path
 
 import pytest
 from support import cri, nri
+from support.hosts import install_cuda
+from support.images import put, snapshot
 from support.packages import dist, need, one
 from support.programs import log, run, wait_for
 
@@ -43,8 +47,8 @@ def test_the_tarball_serves_containers_from_anywhere(folder, make, host, nvml):
         run("bin/gpuhook", *words.split(), cwd=folder)
     with nri.plugin(connected=False, program=folder / "bin/gpuhook"):
         wait_for(lambda: nri.events("disconnected"), 20)
-    for words in ("doctor", "verify"):
-        assert json.loads(run(folder / "linked", words, "--json", check=False).stdout)
+    assert json.loads(run(folder / "linked", "doctor", "--json", check=False).stdout)
+    assert "pass      every GPU is denied" in run(folder / "linked", "verify", check=False).stdout
     assert "loads" in run(folder / "bin/gpuhook", "demo").stdout
     assert sorted(folder.rglob("*")) == before
 
@@ -82,3 +86,41 @@ def test_docker_and_containerd_load_the_image(archive_of_ours, engine_files, run
         assert __version__ in docker("run", "--rm", "--network=none", IMAGE, "--version").stdout
         run("ctr", "images", "import", archive_of_ours)
         assert IMAGE in run("ctr", "images", "list", "--quiet").stdout
+
+
+TORCH = """import ctypes, os, sys
+cuda = sys.modules[__name__]
+__version__, device_count = "0", lambda: 1
+get_device_name = lambda: os.listdir("/dev").count("nvidia2")
+class ones:
+    def __init__(self, *shape, device): ctypes.CDLL("libcuda.so.1")
+    __matmul__ = sum = lambda self, *_: self
+    item = lambda _: 256**3
+"""
+
+
+@pytest.mark.parametrize("runtime", ["runc-v1", "runc-v2"], indirect=True)
+def test_the_one_file_that_checks_a_machine(host, runtime, folder):
+    def table():
+        result = run(file, "--python=/usr/bin/python3", env=env, check=False)
+        rows = {row[:17].strip(): row[18:].split(None, 1) for row in result.stdout.splitlines()}
+        return result.returncode, rows
+
+    file = one(dist("check", name="check"), "*.check")
+    put(folder, "torch/__init__.py", TORCH)
+    env = os.environ | {"PYTHONPATH": str(folder)}
+    install_cuda("!access(path, R_OK)")
+    before = [snapshot(Path(top)) for top in ("/dev", "/var/log", "/etc/gpuhook")]
+    status, rows = table()
+    for name in ("doctor", "isolation", "an update", "a repair"):
+        assert rows[name][0] == "pass", rows
+    assert (
+        rows["PyTorch"] == ["pass", "PyTorch 0 on 1"] and "ms with a GPU" in rows["start time"][1]
+    )
+    assert rows["verify --compute"][0] == "unproven"  # no driver stands behind a simulated node
+    assert status == 0 and file.stat().st_size < 55 << 20
+    assert before == [snapshot(Path(top)) for top in ("/dev", "/var/log", "/etc/gpuhook")]
+    assert not list(Path("/run").glob("gpuhook*"))
+    install_cuda("!access(path, R_OK)", result="0")
+    status, rows = table()
+    assert status == 1 and "its result is wrong" in rows["verify --compute"][1]

@@ -9,7 +9,8 @@ from gpuhook.base.linux.mounts import mount
 from gpuhook.sim import namespace
 from gpuhook.vendors.nvidia.search import MULTIARCH
 
-from .programs import run
+from .images import compile_c
+from .programs import TESTS, run
 
 MINORS = [2, 3, 0, 1]  # index is not minor
 DRIVER = sim.OPERATOR_ROOT
@@ -116,3 +117,15 @@ def swap_minors(host):
         path.write_text(
             re.sub(r"(?<=Minor: \t )\d", lambda n: str(5 - int(n[0])), path.read_text())
         )
+
+
+def install_cuda(sees, result="index * index"):
+    for stem in ("libcuda", "libnvidia-ml"):
+        flags = (
+            "-shared",
+            "-fPIC",
+            f"-DSEES={sees}",
+            f"-DRESULT={result}",
+            f"-Wl,-soname,{stem}.so.1",
+        )
+        compile_c(TESTS / "support/c/cuda.c", f"{LIBS}/{stem}.so.{sim.VERSION}", *flags)
