@@ -2,6 +2,7 @@
 
 import json
 import socket
+from pathlib import Path
 
 import pytest
 from support import kubelet
@@ -12,7 +13,9 @@ from support.programs import TESTS
 
 from gpuhook import sim
 from gpuhook.diagnose import containers
-from gpuhook.host.kubelet import PLUGINS, RECORD
+from gpuhook.host import Host
+from gpuhook.host.kubelet import PLUGINS, RECORD, replicas
+from gpuhook.host.store import Store
 from gpuhook.model.errors import Refusal
 
 OTHER = "11111111-2222-3333-4444-555555555555"
@@ -56,6 +59,8 @@ def test_a_real_bundle(plan_for, paper):
         ([answer("void")], []),
         ([answer("/var/run/nvidia-container-devices")], []),
         ([b""], []),
+        ([answer("0", PAD="x" * 128)], [2]),  # a length whose first byte is 128
+        ([b"\x30\x7f" + answer("0")], [2]),  # a number, which is no length
         ([b"\x30\x81\x01" + answer("0", PAD="x" * 300)], [2]),
     ],
 )
@@ -109,6 +114,22 @@ def test_a_kubelet_in_another_folder(plan_for, paper, record, monkeypatch, scrat
     monkeypatch.chdir(paper.path("/data/kubelet/pod-resources"))
     with socket.create_server("kubelet.sock", family=socket.AF_UNIX):
         assert minors(plan_for(config=config)) == [3]
+        # An image can hold a link to that socket.
+        paper.link("/run/image/pod-resources/kubelet.sock", str(Path.cwd() / "kubelet.sock"))
+        assert minors(plan_for(config=pod("all", root="/run/image"))) == []
+
+
+def test_a_node_that_never_had_a_device_plugin_has_no_record(plan_for, paper):
+    paper.write(f"{PLUGINS}/kubelet.sock", "")
+    paper.write(f"{PLUGINS}/notes", "")
+    assert minors(plan_for(config=pod("0"))) == []
+
+
+def test_time_slices_are_counted(paper):
+    host = Host(Store(str(paper.path("/run/gpuhook"))), prefix=str(paper.root))
+    assert replicas(host) == []
+    paper.write(RECORD, json.dumps({"Data": {"RegisteredDevices": {"gpu": ["a::0", "a::1", "b"]}}}))
+    assert replicas(host) == ["a", "a"]
 
 
 @pytest.mark.parametrize("damage", ["missing", "empty", "cut", "other shape", "no protobuf"])
