@@ -5,6 +5,7 @@ import os
 from types import SimpleNamespace
 
 import pytest
+from support import kubelet
 from support.container import ALLOW_ALL, volume
 from support.hosts import add_amd
 from support.images import put
@@ -111,6 +112,34 @@ def test_who_may_need_us_when_no_decision_was_reached(node):
     needy = [spec_of("0"), spec_of(config=privileged(ALL)), spec_of(promised=[(195, 0)])]
     others = [spec_of(), spec_of(env=[ALL]), spec_of(config=with_node(226, 128))]
     assert [policy.may_be_needed(spec, node()) for spec in needy + others] == [1, 1, 1, 0, 0, 0]
+
+
+def in_a_pod(*env, markers=()):
+    config = containers.config([], list(env), list(markers))
+    config["mounts"].append(kubelet.termination_log())
+    return config
+
+
+def test_a_pod_may_need_us_if_it_names_a_gpu(node):
+    values = ("0", "all", "all,none,void")
+    specs = [spec_of(config=in_a_pod(f"NVIDIA_VISIBLE_DEVICES={value}")) for value in values]
+    specs += [spec_of(env=[ZERO]), spec_of("void")]
+    assert [policy.may_be_needed(spec, node()) for spec in specs] == [1, 0, 0, 0, 0]
+    by_cdi = with_node(195, 2)
+    by_cdi["mounts"].append(containers.marker("void"))
+    assert policy.may_be_needed(spec_of(config=by_cdi), node())
+    assert codes(spec_of(config=by_cdi), node()) == ["trusted", "trusted"]
+
+
+def test_the_kubelets_record_is_read_only_if_nothing_comes_before(node, paper):
+    kubelet.write_record(paper, (kubelet.UID, "app", kubelet.answer("1")))
+    assert codes(spec_of(config=in_a_pod(ALL, markers=["0"])), node()) == ["trusted", "outranked"]
+
+
+def test_only_a_drm_node_from_the_engine_works_without_us(node):
+    (by_marker,) = requests.read(spec_of(mounts=[edits.marker("amd", "0")]))
+    (by_node,) = requests.read(spec_of(config=with_node(195, 2)))
+    assert requests.is_essential(by_marker) and requests.is_essential(by_node)
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import pytest
 from structlog import wrap_logger
 from structlog.testing import CapturingLogger
+from support import kubelet
 from support.hosts import add_amd
 
 from gpuhook.base import linux
@@ -20,6 +21,7 @@ from gpuhook.nri import creation, plugin, translate, unserved, wire
 from gpuhook.nri.schema import messages
 
 MARKER = {"source": b"/dev/null", "destination": b"/var/run/nvidia-container-devices/0"}
+LOG = {"source": kubelet.termination_log()["source"].encode(), "type": b"bind"}
 OPEN = {"resources": {"rules": [{"allow": True, "access": b"rwm"}]}}
 GPU_NODE = {"path": b"/dev/nvidia2", "type": "c", "major": 195, "minor": 2}
 OURS = {"create_runtime": [{"path": b"/usr/bin/gpuhook-hook"}]}
@@ -236,12 +238,18 @@ def test_it_comes_back_ever_more_slowly_to_an_engine_that_drops_it(ours, tmp_pat
         ({"mounts": [MARKER]}, {"cgroup": "/another"}, None),
         ({"mounts": [MARKER | {"destination": MARKER["destination"] + b"9"}]}, {}, "unserved"),
         ({"mounts": [MARKER | {"destination": MARKER["destination"][:-1] + b"none"}]}, {}, None),
+        ({"mounts": [MARKER | {"destination": MARKER["destination"][:-1] + b"all"}]}, {}, "ended"),
+        ({"env": [b"NVIDIA_VISIBLE_DEVICES=1"], "mounts": [LOG]}, {}, "ended"),
+        ({"env": [b"NVIDIA_VISIBLE_DEVICES=void"], "mounts": [LOG]}, {}, "unserved"),
+        ({"env": [b"NVIDIA_VISIBLE_DEVICES=0"], "linux": OPEN}, {"denied": []}, "unserved"),
         ({"env": [b"NVIDIA_VISIBLE_DEVICES=0"]}, {}, None),
         ({"env": [b"NVIDIA_VISIBLE_DEVICES=all"], "linux": OPEN}, {}, None),
     ],
 )
-def test_who_is_ended(ours, monkeypatch, container, facts, event):
+def test_who_is_ended(ours, paper, monkeypatch, container, facts, event):
     """containers/test_nri_absence.py has the kernel give these facts."""
+    kubelet.write_record(paper, (kubelet.UID, "app", kubelet.answer("1")))
+    monkeypatch.setattr(unserved.linux, "is_sys_admin", lambda _: True)
     monkeypatch.setattr(unserved.probe, "denied", lambda asked: [facts.get("denied", asked[0][1])])
     monkeypatch.setattr(unserved.inventory, "driver_mounts", lambda _: facts.get("driver"))
     monkeypatch.setattr(unserved, "folder_of", lambda _: facts.get("cgroup", "/id"))
