@@ -7,8 +7,8 @@ import stat
 import subprocess
 from pathlib import Path
 
-from device_plugin import Plugin, cdi_spec
 from support import real_files
+from support.device_plugin import Plugin, cdi_spec
 from support.hosts import DRIVER, LIBS, MINORS, Nvml, make_host_nodes, scratch_in_guest
 from support.images import put
 from support.node import AGENT, CTK

@@ -5,17 +5,18 @@ import os
 import shutil
 import signal
 import subprocess
-import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from support.container import GPU_BY_ENV, Refused, is_whole
 from support.hosts import DRIVER, MINORS
-from support.programs import SHIM, gpuhook, log, run
+from support.programs import SHIM, gpuhook, log, run, wait_for
 
 from gpuhook.apply.cgroup.group import MOUNT as CGROUPS
-from gpuhook.base import linux
+from gpuhook.base import files, linux
+from gpuhook.base.linux import bpf
 from gpuhook.base.linux.mounts import mounted
 
 
@@ -171,6 +172,15 @@ def bpf_objects():
     return found
 
 
+def filters_in_use():
+    """Those of other tests, whose cgroups are still there."""
+    found = set()
+    for folder, _, _ in os.walk(CGROUPS):
+        with suppress(OSError), files.Descriptor(os.open(folder, os.O_RDONLY)) as group:
+            found |= {(11, number.to_bytes(4, "little")) for number in bpf.prog_query(group)}
+    return found
+
+
 def test_many_starts_at_once_from_a_cold_cache(make, host, nvml):
     """GPUHOOK_LOAD=1000 runs the full round."""
     host.write("/etc/gpuhook/config.toml", "debug = false")
@@ -205,7 +215,4 @@ def test_many_starts_at_once_from_a_cold_cache(make, host, nvml):
         "nvml-cuda",
     }
     new = bpf_objects() - objects
-    deadline = time.monotonic() + 60  # the kernel frees them in its own time; other tests run too
-    while new & bpf_objects() and time.monotonic() < deadline:
-        time.sleep(0.2)
-    assert not new & bpf_objects()
+    wait_for(lambda: not new & bpf_objects() - filters_in_use(), 60)  # the kernel takes its time

@@ -1,8 +1,9 @@
 """Run the tests in this folder inside QEMU guests: systemd, SELinux, sysctls and the packages.
 
-usage: boot.py [v2|v1|252|selinux|driver ...] [-- ARGUMENTS OF PYTEST]
+usage: boot.py [v2|v1|252|selinux|driver|rhel ...] [-- ARGUMENTS OF PYTEST]
 
 GPUHOOK_GDRCOPY=/folder (with gdrdrv.ko and libgdrapi.so.2) adds GDRCopy to the driver's.
+GPUHOOK_RHEL_POLICY=/folder and GPUHOOK_CRIO=/path/to/crio are what `rhel` needs.
 """
 
 import os
@@ -26,6 +27,7 @@ V1 = "systemd.unified_cgroup_hierarchy=0 systemd.legacy_systemd_cgroup_controlle
 HARDENED = "sysctl.net.core.bpf_jit_harden=2 sysctl.kernel.kptr_restrict=2"
 # Name: kernel, its arguments, and the tests. The slowest come first, so that all cores end alike.
 GUESTS = {
+    "rhel": ("6.12", "security=selinux", "test_rhel.py"),
     "v2": ("6.12", f"selinux=0 {HARDENED}", "test_lasting.py test_engines.py test_package.py"),
     "252": ("6.1", "selinux=0", "test_lasting.py"),
     "v1": ("6.1", f"selinux=0 {V1} SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1", "test_lasting.py"),
@@ -60,6 +62,7 @@ def gather_payload(payload):
     (payload / "tests/conftest.py").unlink()  # the guest's own takes its place
     shutil.copytree(guests.python(), payload / "python", symlinks=True)
     (payload / "bin").mkdir()
+    shutil.copy(*dist().glob("*.oci.tar"), payload / "bin")
     if gdrcopy := os.environ.get("GPUHOOK_GDRCOPY"):
         for name in ("gdrdrv.ko", "libgdrapi.so.2"):
             shutil.copy(Path(gdrcopy, name), payload / "bin")
@@ -70,7 +73,7 @@ def boot(name, disk, cores):
     kernel, arguments, _ = GUESTS[name]
     folder = guests.older_image() if name == "252" else guests.image()
     vmlinuz = max((folder / "root/boot").glob(f"vmlinuz-{kernel}.*"))
-    root = guests.driver_image() if name == "driver" else folder
+    root = {"driver": guests.driver_image, "rhel": guests.rhel_image}.get(name, lambda: folder)()
     command = guests.qemu(name, vmlinuz, arguments, [root / "root.img", disk], cores)
     command += ["-nic", "none", "-no-reboot"]
     for number in range(DECOYS if name == "driver" else 0):
@@ -107,7 +110,8 @@ def run_scripts(scripts, extras=(), cores=1):
         for name, script in scripts.items():
             guests.write_disk(payload, f"{RUN}{script}\n", f"{work}/{name}.img")
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            return max(pool.map(lambda name: boot(name, f"{work}/{name}.img", cores), scripts))
+            statuses = pool.map(lambda name: boot(name, f"{work}/{name}.img", cores), scripts)
+            return max(statuses, default=0)
 
 
 def main():
@@ -116,10 +120,14 @@ def main():
     if reason := guests.lack():
         print(f"Skipped: {reason}.")
         return 0
+    names = names or list(GUESTS)
+    if "rhel" in names and (reason := guests.lack_of_rhel()):
+        print(f"[rhel] skipped: {reason}.")
+        names.remove("rhel")
     pytest = (
         f"{guests.PYTHON} -m pytest -v --tb=short --no-summary --color=no {shlex.join(options)}"
     )
-    return run_scripts({name: f"{pytest} {GUESTS[name][2]}" for name in names or GUESTS})
+    return run_scripts({name: f"{pytest} {GUESTS[name][2]}" for name in names})
 
 
 if __name__ == "__main__":

@@ -45,8 +45,10 @@ def field(number, *parts):
 MAPPING = field(1, 1000000) + field(3, 65536)
 
 
-def namespace_options(users):
-    return field(2, 1) + (field(5, field(2, MAPPING), field(3, MAPPING)) if users else field(1, 2))
+def namespace_options(users, host_pid):
+    return field(2, 1 + host_pid) + (
+        field(5, field(2, MAPPING), field(3, MAPPING)) if users else field(1, 2)
+    )
 
 
 def fields(message):
@@ -129,10 +131,18 @@ class Cri:
             self.channel = self.channel.close()
             return False
 
-    def pod(self, namespace="default", handler="", privileged=False, parent="/", users=False):
+    def pod(
+        self,
+        namespace="default",
+        handler="",
+        privileged=False,
+        parent="/",
+        users=False,
+        host_pid=False,
+    ):
         """On the host's network, unless it has `users` of its own. Returns its id and config."""
         name = f"pod-{os.getpid()}-{next(_numbers)}"
-        security = field(1, namespace_options(users)) + field(6, int(privileged))
+        security = field(1, namespace_options(users, host_pid)) + field(6, int(privileged))
         config = field(1, field(1, name), field(2, name), field(3, namespace))
         config += field(8, field(1, parent), field(2, security))
         (pod,) = self.call("RunPodSandbox", field(1, config), field(2, handler))[1]
@@ -140,7 +150,15 @@ class Cri:
         return pod, config
 
     def create(
-        self, *markers, pod=None, env=(), devices=(), privileged=False, more=b"", users=False
+        self,
+        *markers,
+        pod=None,
+        env=(),
+        devices=(),
+        privileged=False,
+        more=b"",
+        users=False,
+        host_pid=False,
     ):
         pod, pod_config = pod or self.pod(privileged=privileged)
         config = field(1, field(1, f"app-{next(_numbers)}")) + field(2, field(1, IMAGE)) + more
@@ -152,7 +170,7 @@ class Cri:
         for path in devices:
             config += field(8, field(1, path), field(2, path), field(3, "rw"))
         masked = b"" if privileged else field(13, "/proc/kcore")
-        namespaces = field(3, namespace_options(users))
+        namespaces = field(3, namespace_options(users, host_pid))
         config += field(15, field(1), field(2, field(2, int(privileged)), namespaces, masked))
         return self.call("CreateContainer", field(1, pod), field(2, config), field(3, pod_config))[
             1
@@ -173,11 +191,15 @@ class Cri:
     def update(self, container):
         self.call("UpdateContainerResources", field(1, container), field(2, field(3, 512)))
 
+    def remove_pod(self):
+        """The latest."""
+        for verb in ("Stop", "Remove"):
+            self.call(f"{verb}PodSandbox", field(1, self.pods[-1]))
+        self.pods.pop()
+
     def remove_pods(self):
         while self.pods:
-            for verb in ("Stop", "Remove"):
-                self.call(f"{verb}PodSandbox", field(1, self.pods[-1]))
-            self.pods.pop()
+            self.remove_pod()
 
 
 @contextmanager

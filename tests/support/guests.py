@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 from .programs import PROJECT, TESTS, run
 from .real_files import CACHE, built
@@ -38,6 +39,21 @@ def driver_image():
     recipe = HERE / "build-driver-image"
     recipes = [HERE / "build-image", recipe, HERE / "decoy/decoy.c"]
     return built("driver-guest", recipes, lambda folder: in_private_mounts(recipe, folder, image()))
+
+
+def lack_of_rhel():
+    if not {"GPUHOOK_RHEL_POLICY", "GPUHOOK_CRIO"} <= os.environ.keys():
+        return "set GPUHOOK_RHEL_POLICY to a ready-built policy of RHEL's, and GPUHOOK_CRIO"
+    return ""
+
+
+def rhel_image():
+    recipe = HERE / "build-rhel-image"
+    folder, crio = (Path(os.environ[f"GPUHOOK_{n}"]).resolve() for n in ("RHEL_POLICY", "CRIO"))
+    recipes = [HERE / "build-image", recipe, crio, *sorted(folder.glob("policy/*"))]
+    return built(
+        "rhel-guest", recipes, lambda to: in_private_mounts(recipe, to, image(), folder, crio)
+    )
 
 
 def policy():

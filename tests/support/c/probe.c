@@ -7,6 +7,8 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 static int open_errno(const char *path, int flags) {
@@ -64,6 +66,12 @@ int main(int argc, char **argv) {
     }
     if (!strcmp(command, "without-sys-admin")) /* as an entrypoint that drops its privilege */
         return prctl(PR_CAPBSET_DROP, 21) || pause();
+    if (!strcmp(command, "connect")) {
+        struct sockaddr_un to = {AF_UNIX};
+        strncpy(to.sun_path, argv[2], sizeof to.sun_path - 1);
+        int failed = connect(socket(AF_UNIX, SOCK_STREAM, 0), (void *)&to, sizeof to);
+        return printf("%d\n", failed ? errno : 0), 0;
+    }
     if (!strcmp(command, "cuinit")) {
         int (*init)(unsigned) = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuInit");
         return printf("%d\n", init(0)), 0;

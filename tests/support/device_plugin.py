@@ -4,7 +4,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
-from support.cri import MARKERS, field, fields
+
+from .cri import MARKERS, field, fields
 
 FOLDER = "/var/lib/kubelet/device-plugins"
 CDI_KIND = "k8s.device-plugin.nvidia.com/gpu"
