@@ -15,7 +15,7 @@ from support.hosts import DRIVER, MINORS
 from support.programs import SHIM, gpuhook, log, run, wait_for
 
 from gpuhook.apply.cgroup.group import MOUNT as CGROUPS
-from gpuhook.base import files, linux
+from gpuhook.base import files
 from gpuhook.base.linux import bpf
 from gpuhook.base.linux.mounts import mounted
 
@@ -151,34 +151,10 @@ def test_a_hung_driver_is_refused_at_the_deadline(make, host):
     assert "gave up after 25 seconds" in make("0").refusal()
 
 
-def bpf_objects():
-    """The ids of all programs and maps."""
-    found = set()
-    for command in (11, 12):
-        attributes = bytearray(12)
-        try:
-            while True:
-                linux.syscall(
-                    "bpf",
-                    {"x86_64": 321}.get(os.uname().machine, 280),
-                    command,
-                    linux.address(attributes),
-                    12,
-                )
-                attributes[:4] = attributes[4:8]
-                found.add((command, bytes(attributes[:4])))
-        except FileNotFoundError:
-            pass
-    return found
-
-
-def filters_in_use():
-    """Those of other tests, whose cgroups are still there."""
-    found = set()
-    for folder, _, _ in os.walk(CGROUPS):
-        with suppress(OSError), files.Descriptor(os.open(folder, os.O_RDONLY)) as group:
-            found |= {(11, number.to_bytes(4, "little")) for number in bpf.prog_query(group)}
-    return found
+def is_loaded(program):
+    with suppress(FileNotFoundError):
+        os.close(bpf.prog_get_fd_by_id(program))
+        return True
 
 
 def test_many_starts_at_once_from_a_cold_cache(make, host, nvml):
@@ -198,10 +174,12 @@ def test_many_starts_at_once_from_a_cold_cache(make, host, nvml):
             container.start()
             assert container.minors(4) == MINORS[index : index + 1]
             assert (container.dlopen("libcuda.so.1") != "missing") == (index < 4)
+            with files.Descriptor(os.open(f"{CGROUPS}/{container.id}", os.O_RDONLY)) as group:
+                filters.extend(bpf.prog_query(group))
             if number % 2:
                 container.call("kill", container.id, "KILL")
 
-    before, objects = traces(), bpf_objects()
+    before, filters = traces(), []
     count = int(os.environ.get("GPUHOOK_LOAD", 96))
     with ThreadPoolExecutor(32) as pool:
         list(pool.map(start, range(count)))
@@ -214,5 +192,5 @@ def test_many_starts_at_once_from_a_cold_cache(make, host, nvml):
         "settings",
         "nvml-cuda",
     }
-    new = bpf_objects() - objects
-    wait_for(lambda: not new & bpf_objects() - filters_in_use(), 60)  # the kernel takes its time
+    assert len(filters) == count
+    wait_for(lambda: not any(map(is_loaded, filters)), 60)  # the kernel frees them in its own time
