@@ -26,6 +26,7 @@ pause_image = "{cri.IMAGE}"
 pause_command = ""
 [crio.runtime]
 selinux = true
+hostnetwork_disable_selinux = false
 default_runtime = "crun"
 disable_hostport_mapping = true
 """
@@ -33,6 +34,14 @@ RUNTIMES = {"crun": "/usr/bin/crun", "runc": "/usr/sbin/runc"}
 NODES = ["/dev/nvidia2", "/dev/nvidiactl", "/dev/nvidia-uvm"]
 # Debian's own services are strangers to this policy, and have denials of their own.
 OURS = re.compile(r"scontext=\S+:(container\w*|spc|kmod|setfiles|unconfined\w*)_t:")
+
+
+class Crio(cri.Cri):
+    def remove_pod(self):
+        """Left to itself, CRI-O gives each container half a minute."""
+        for container in self.call("ListContainers", field(1, field(3, self.pods[-1]))).get(1, ()):
+            self.call("StopContainer", field(1, cri.fields(container)[1][0]))
+        super().remove_pod()
 
 
 def label(path):
@@ -72,7 +81,7 @@ def engine(enforcing):
         Path(folder).mkdir(parents=True, exist_ok=True)
     run("systemctl", "start", "crio", timeout=300)
     assert ":container_runtime_t:" in run("ps", "-Z", "-C", "crio").stdout
-    return cri.Cri("/run/crio/crio.sock")
+    return Crio("/run/crio/crio.sock")
 
 
 @pytest.fixture(scope="module", params=["in a container", "on the host"])

@@ -128,7 +128,7 @@ def _named(engine: str, drop_in: str, root: Root, options: Options) -> list[Edit
             shim = links.shim_for(now.default, root)
             found.append(Edit(drop_in, keys, shim if "/" in name else [shim]))
             continue
-        # A drop-in repaths a runtime's whole table. The shim finds the old one's containers.
+        # A drop-in replaces a runtime's whole table. The shim finds the old one's containers.
         model = name if name in runtimes else _default(engine, root)
         table: Document = [{}, *_values(engine, root, "runtimes", model)][-1]
         binary = links.shim_for(now.default, root) if name in runtimes else now.default

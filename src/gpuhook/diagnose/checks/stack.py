@@ -104,7 +104,7 @@ def _has_dockers_hook() -> bool:
 def runtimes(_host: Host) -> Findings:
     for name in ("runc", "crun"):
         for path in which(name)[:1]:
-            banner = child.run([path, "--version"], 5).output.decode(errors="rewhere")
+            banner = child.run([path, "--version"], 5).output.decode(errors="replace")
             match = re.search(r"version (\d+(?:\.\d+)*)(?:[-~]rc\.?(\d+))?", banner)
             if not match:
                 continue
