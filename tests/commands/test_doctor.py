@@ -200,3 +200,8 @@ def test_recent_denials_and_gdrdrv(make, host):
     )
     run("sed", "-i", 's/"timestamp":"20/"timestamp":"19/', "/var/log/gpuhook.log")
     assert "none in the last hour" in gpuhook("doctor", check=False).stdout
+
+
+def test_a_runtimes_banner_need_not_be_text(doctor):
+    program("runc", "$(printf 'runc version 1.3.0 \\377')")
+    assert doctor() == ""

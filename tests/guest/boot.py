@@ -62,7 +62,9 @@ def gather_payload(payload):
     (payload / "tests/conftest.py").unlink()  # the guest's own takes its place
     shutil.copytree(guests.python(), payload / "python", symlinks=True)
     (payload / "bin").mkdir()
-    shutil.copy(*dist().glob("*.oci.tar"), payload / "bin")
+    if not guests.lack_of_rhel():
+        for path in (*dist().glob("*.oci.tar"), *dist("check", name="check").glob("*.check")):
+            shutil.copy(path, payload / "bin")
     if gdrcopy := os.environ.get("GPUHOOK_GDRCOPY"):
         for name in ("gdrdrv.ko", "libgdrapi.so.2"):
             shutil.copy(Path(gdrcopy, name), payload / "bin")

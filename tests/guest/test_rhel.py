@@ -21,6 +21,7 @@ from gpuhook import __version__, sim
 
 ROOT = Path("/")
 HOOKS_FILE = Path("/usr/share/containers/oci/hooks.d/nvidia-gpu.json")
+CHARTS_FILE = HOOKS_FILE.with_name("gpuhook-chart.json")
 CRIO = f"""[crio.image]
 pause_image = "{cri.IMAGE}"
 pause_command = ""
@@ -77,14 +78,13 @@ def engine(enforcing):
             text += f'[crio.runtime.runtimes.{handler}]\nruntime_path = "{program}"\n'
             text += f'runtime_root = "/run/{handler}"\n'
     put(ROOT, "/etc/crio/crio.conf.d/10-test.conf", text)
-    for folder in ("/etc/containers/oci/hooks.d", "/etc/cdi"):
-        Path(folder).mkdir(parents=True, exist_ok=True)
+    Path("/etc/cdi").mkdir(exist_ok=True)
     run("systemctl", "start", "crio", timeout=300)
     assert ":container_runtime_t:" in run("ps", "-Z", "-C", "crio").stdout
     return Crio("/run/crio/crio.sock")
 
 
-@pytest.fixture(scope="module", params=["in a container", "on the host"])
+@pytest.fixture(scope="class", params=["in a container", "on the host"])
 def driver(request, enforcing):
     """The folder of its libraries."""
     if request.param == "in a container":
@@ -166,13 +166,13 @@ class TestEachWayIn:
 
     def test_the_chart(self, engine, driver, without_hooks_d):
         with charts_pod(engine, "hook"):
-            wait_for(lambda: list(Path("/etc/containers/oci/hooks.d").glob("*.json")), 60)
+            wait_for(CHARTS_FILE.exists, 60)
             for runtime in RUNTIMES:
                 assert_served(engine, "0", handler=runtime)
         for runtime in RUNTIMES:  # its pod has gone, and the engine calls its copy
             assert_served(engine, "0", handler=runtime)
         with charts_pod(engine, "plugin"):
-            wait_for(lambda: not list(Path("/etc/containers/oci/hooks.d").glob("*.json")), 60)
+            wait_for(lambda: not CHARTS_FILE.exists(), 60)
             for runtime in RUNTIMES:
                 assert_served(engine, "0", handler=runtime)
         devices = {"0": NODES[:1]}
@@ -188,8 +188,8 @@ def findings():
 
 
 def test_verify_and_doctor_pass_where_a_confined_pod_works(no_denial):
-    report = json.loads(gpuhook("verify", "--json", "--compute", timeout=1200).stdout)
-    assert report["ok"] and "container_t" in report["node"]["SELinux"]
+    said = gpuhook("verify", "--compute", check=False, timeout=1200).stdout
+    assert " 0 failed" in said and ":container_t:" in said, said[:2000]
     assert [verdict for verdict, _ in findings()] == ["ok"]
 
 
@@ -206,15 +206,17 @@ def test_verify_and_doctor_fail_where_it_does_not(engine):
 
 
 def test_doctor_looks_at_a_running_containers_nodes(engine):
-    engine.start("0", pod=engine.pod(parent="system.slice"))
-    (entry,) = json.loads(gpuhook("status", "--json").stdout)["containers"]
-    run("chcon", "-t", "xserver_misc_device_t", f"/proc/{entry['pid']}/root/dev/nvidia2")
+    """This one has the host's /dev, where we put no node."""
+    gpuhook("watch", "--once")
+    volume = field(7, field(1, "/dev"), field(2, "/dev"))
+    container = engine.start("0", pod=engine.pod(parent="system.slice"), more=volume)
+    assert engine.execute(container, "probe", "open", "/dev/nvidia2") == "13"
     assert any(verdict == "fail" and "/dev/nvidia2" in text for verdict, text in findings())
     engine.remove_pod()
 
 
 def test_the_hosts_nodes_get_the_label_of_their_path(engine, no_denial):
-    run("sh", "-c", "rm /dev/nvidia[0-9]* /dev/nvidia-uvm*")
+    run("sh", "-c", "rm -f /dev/nvidia[0-9]* /dev/nvidia-uvm*")
     assert_served(engine, "0", handler="crun")
     made = Path("/dev").glob("nvidia*")
     assert {label(path) for path in made if path.is_char_device()} == {"xserver_misc_device_t"}
@@ -226,7 +228,6 @@ def test_a_denied_modprobe_is_quoted(engine, host):
     (module,) = Path("/lib/modules", release).rglob("dummy.ko*")
     ours = put(Path(DRIVER), f"/lib/modules/{release}/nvidia-uvm{''.join(module.suffixes)}", "")
     ours.write_bytes(module.read_bytes())
-    put(Path(DRIVER), "/usr/lib/modules/.keep", "")
     run("depmod", "-b", DRIVER, check=False)
     major = host.majors.pop("nvidia-uvm")
     host.publish_majors()
@@ -235,7 +236,6 @@ def test_a_denied_modprobe_is_quoted(engine, host):
             engine.start("0", pod=engine.pod(parent="system.slice"))
         assert "modprobe: " in log()[-1]["reason"] and "Permission denied" in log()[-1]["reason"]
     finally:
-        print(*denials(), sep="\n")
         host.majors["nvidia-uvm"] = major
         host.publish_majors()
         engine.remove_pod()
@@ -252,3 +252,8 @@ def test_doctor_tells_whether_the_persistence_daemon_can_be_reached(engine):
         assert any(verdict == "warn" and str(path) in text for verdict, text in findings())
     path.unlink()
     engine.remove_pod()
+
+
+def test_the_one_file_that_checks_a_machine(no_denial):
+    result = run("sh", *Path("/payload/bin").glob("*.check"), check=False, timeout=1200)
+    assert result.returncode == 0 and "a repair          pass" in result.stdout, result.stdout

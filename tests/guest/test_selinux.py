@@ -76,6 +76,13 @@ def test_it_is_enforcing():
         assert "dri" in boolean.name or boolean.read_text() == "0 0"
 
 
+def test_verify_runs_confined_and_doctor_agrees(packaged_driver):
+    said = gpuhook("verify", check=False, timeout=1200).stdout
+    assert " 0 failed" in said and ":container_t:" in said, said[:2000]
+    found = json.loads(gpuhook("doctor", "--json", check=False).stdout)["findings"]
+    assert [f["verdict"] for f in found if f["check"] == "selinux"] == ["ok"], found
+
+
 @pytest.mark.parametrize(
     "options",
     [

@@ -5,6 +5,7 @@ from stat import S_IFCHR
 
 from ..base import files
 from ..base.linux import child
+from ..base.programs import which
 from ..model.errors import Refusal
 from ..model.plan import HostNode, Plan
 
@@ -13,18 +14,21 @@ MODPROBE_SECONDS = 15
 
 def load_modules(modules: dict[str, list[str]]) -> dict[str, str]:
     """Returns why each failed, or nothing for it."""
-    faults = dict.fromkeys(modules, "")
-    for name, roots in modules.items():
-        for root in roots:
-            try:
-                result = child.run(["modprobe", "-d", root or "/", name], MODPROBE_SECONDS)
-            except Refusal as error:
-                faults[name] = error.cause
-                break
-            faults[name] = "" if result.ok else f"modprobe failed ({result.failure})"
-            if result.ok:
-                break
-    return faults
+    return {name: _load(name, roots) for name, roots in modules.items()}
+
+
+def _load(name: str, roots: list[str]) -> str:
+    """Each root's words count: the one that has the module is seldom the last."""
+    failures = []
+    for root in roots:
+        try:
+            result = child.run(["modprobe", "-d", root or "/", name], MODPROBE_SECONDS)
+        except Refusal as error:
+            return error.cause
+        if result.ok:
+            return ""
+        failures.append(result.failure)
+    return f"modprobe failed ({', then '.join(failures)})" if failures else ""
 
 
 def make_nodes(plan: Plan) -> None:
@@ -37,6 +41,11 @@ def make_nodes(plan: Plan) -> None:
         except OSError as error:
             faults.append(f"cannot make the host's {path}: {error.strerror}")
     os.umask(mask)
+    # A new node has its folder's label. Only in /dev does the policy know a better one.
+    in_dev = [path for path in plan.host_nodes if path.startswith("/dev/")]
+    if in_dev and os.path.exists("/sys/fs/selinux/enforce") and which("restorecon"):
+        result = child.run(["restorecon", "-i", *in_dev], MODPROBE_SECONDS)
+        faults += [] if result.ok else [f"cannot label the host's nodes: {result.failure}"]
     if faults:
         plan.note("host-nodes", faults[0])
 

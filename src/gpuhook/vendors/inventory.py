@@ -7,7 +7,7 @@ from ..host import Host
 from ..model.errors import Refusal
 from ..model.plan import Gpu, Plan
 from . import DRM_MAJOR, NVIDIA, VENDORS, drm, is_lasting
-from .nvidia import driver, features, host_setup, mig, nvml, procfs, selection
+from .nvidia import driver, features, host_setup, mig, nvml, payload, procfs, selection
 
 
 @dataclass
@@ -57,6 +57,10 @@ def core_libraries(host: Host) -> list[str]:
     """With the compiler of kernels, which libcuda also loads by name."""
     found = driver.find(host, procfs.driver_version(host))
     return driver.core_libraries(found, "libnvidia-ptxjitcompiler")
+
+
+def sockets(host: Host) -> list[str]:
+    return list(payload.sockets(driver.find(host, procfs.driver_version(host)), host).values())
 
 
 def features_of(host: Host) -> dict[str, bool]:

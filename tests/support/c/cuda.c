@@ -5,13 +5,13 @@
 #include <string.h>
 #include <unistd.h>
 
-static const int minors[] = {2, 3, 0, 1};
-static int visible[4], count;
+static const int minors[] = {2, 3, 0, 1, 4, 5, 6, 7, 8, 9, 10, 11};
+static int visible[12], count;
 
 static int start(void) {
     char path[32];
     count = 0;
-    for (int index = 0; index < 4; index++) {
+    for (int index = 0; index < 12; index++) {
         snprintf(path, sizeof path, "/dev/nvidia%d", minors[index]);
         if (SEES)
             visible[count++] = index;
@@ -25,7 +25,7 @@ int cuDeviceGet(int *out, int place) { return *out = visible[place], 0; }
 int cuDeviceGetUuid(unsigned char *out, int index) {
     for (int at = 0; at < 15; at++)
         sscanf("123456781234123412341234567800" + 2 * at, "%2hhx", out + at);
-    return out[15] = index, 0;
+    return out[15] = index / 10 * 16 + index % 10, 0;
 }
 
 /* It cannot run PTX, so a launch writes RESULT for each thread. */

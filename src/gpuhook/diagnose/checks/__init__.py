@@ -6,7 +6,7 @@ from ...host import Host
 from ...model.errors import Refusal
 from ...model.finding import Finding, Findings
 from ...vendors import health
-from . import containers, node, stack
+from . import containers, labels, node, stack
 
 CHECKS: dict[str, Callable[[Host], Findings]] = {
     "settings": node.settings,
@@ -15,7 +15,7 @@ CHECKS: dict[str, Callable[[Host], Findings]] = {
     "modules": node.modules,
     "engines": stack.registration,
     "runtimes": stack.runtimes,
-    "selinux": node.selinux,
+    "selinux": labels.check,
     "denials": containers.denials,
     "grants": containers.lost_grants,
 }

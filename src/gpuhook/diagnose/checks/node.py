@@ -1,4 +1,4 @@
-"""Checks of the settings, the kernel, the drivers and SELinux."""
+"""Checks of the settings, the kernel and the drivers."""
 
 import os
 
@@ -27,14 +27,3 @@ def modules(host: Host) -> Findings:
     return health.modules(
         host, {str(code) for entry in entries for code in entry.get("codes") or ()}
     )
-
-
-def selinux(host: Host) -> Findings:
-    if host.text("/sys/fs/selinux/enforce").strip() != "1":
-        yield Finding("selinux", "ok", "not enforcing")
-        return
-    booleans = "/sys/fs/selinux/booleans"
-    if host.text(f"{booleans}/container_use_devices").startswith("1"):
-        message = "container_use_devices is on; gpuhook does not need it"
-        yield Finding("selinux", "warn", message, "run: setsebool -P container_use_devices off")
-    yield Finding("selinux", "ok", "enforcing; nodes carry each container's own label")

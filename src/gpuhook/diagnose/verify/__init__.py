@@ -34,6 +34,7 @@ def started(
         with mounts.scratch("gpuhook-verify-") as folder:
             sandbox = Sandbox(folder, path, host)
             node = _describe(host, path, systemd=sandbox.systemd)
+            node["SELinux"] += f", as {sandbox.labels.process}" if sandbox.labels else ""
             node["GPUs"] = ", ".join(dict.fromkeys(item.gpu.model for item in items))
             yield node, _run(items, sandbox, host, compute=compute)
     finally:

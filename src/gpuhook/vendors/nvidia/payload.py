@@ -31,7 +31,8 @@ def add(plan: Plan, found: DriverFiles, wanted: set[str], host: Host) -> set[str
     if "utility" in allowed:
         if "nvidia-smi" not in found["programs"]:
             plan.note("driver-files", "the host has no nvidia-smi")
-        _add_sockets(plan, [host.prefix + found["root"], host.prefix])
+        for name, path in sockets(found, host).items():
+            plan.share(f"run/{name}", path, [f"/var/run/{name}", f"/run/{name}"])
     for source, place in found["firmware"]:
         path = f"{plan.driver_version}/{os.path.basename(place)}"
         plan.share(f"firmware/{path}", source, [f"/lib/firmware/nvidia/{path}", place])
@@ -102,12 +103,15 @@ def prefer(plan: Plan, soname: str, path: str) -> None:
         plan.driver.links[name] = path
 
 
-def _add_sockets(plan: Plan, roots: list[str]) -> None:
+def sockets(driver: DriverFiles, host: Host) -> dict[str, str]:
+    """The daemons', by their names below /run."""
+    found, roots = {}, (host.prefix + driver["root"], host.prefix)
     for name in catalog.SOCKETS:
         for path in (f"{root}{run}/{name}" for root in roots for run in ("/run", "/var/run")):
             if (info := files.stat(path, follow_links=False)) and S_ISSOCK(info.st_mode):
-                plan.share(f"run/{name}", path, [f"/var/run/{name}", f"/run/{name}"])
+                found[name] = path
                 break
+    return found
 
 
 def add_mps_pipes(plan: Plan, host: Host) -> None:
