@@ -232,3 +232,9 @@ def test_a_runtime_is_known_by_every_program_of_its_name(engine_files, runtime):
             assert not check("runc")
             Path("/usr/local/bin/runc").symlink_to(target)
             assert check("runc")
+
+
+def test_nvidia_ctk_takes_the_flags_of_the_real_one(host, runtime):
+    flags = ["--csv.file=a.csv", "--csv.ignore-pattern", "*", "--csv.compat-container-root=/a"]
+    said = gpuhook("ctk", "--", "--config", "/a.toml", "cdi", "generate", *flags).stdout
+    assert json.loads(said)["kind"] == "nvidia.com/gpu"

@@ -117,3 +117,13 @@ def test_a_mounted_driver_serves_where_the_hosts_is_not_found(make, tmp_path):
     mount = volume(put(tmp_path, "libcuda", STUB), f"{LIB}/libcuda.so.1")
     container = make("0").with_mount(mount).start()
     assert container.minors() == [2] and is_own(container, "libcuda.so.1")
+
+
+def test_the_images_link_at_a_manifests_place_is_kept(make):
+    place, container = "/etc/OpenCL/vendors/nvidia.icd", make("0")
+    (container.rootfs / place[1:]).parent.mkdir(parents=True)
+    (container.rootfs / place[1:]).symlink_to("/opt/later.icd")
+    assert container.start().sh(f"cat {place}").strip() == "libnvidia-opencl.so.1"
+    assert container.restart("1").sh(f"cat {place}").strip() == "libnvidia-opencl.so.1"
+    put(container.rootfs, "/opt/later.icd", "its own")
+    assert container.restart().sh(f"cat {place}").strip() == "its own"

@@ -25,7 +25,7 @@ def test_a_mig_device_brings_its_parent_and_both_caps_but_no_sibling(make, host,
     assert container.minors() == [3]
     assert slices_open(container, host) == [True, True, False, False]
     assert len(container.sh("ls /dev/nvidia-caps").split()) == 2
-    assert not container.exists("/dev/dri")
+    assert container.sh("ls /dev/dri").split() == ["by-path", "card2", "renderD129"]
     by_env = make(env=[f"NVIDIA_VISIBLE_DEVICES={name}"]).privileged().start()
     assert by_env.sh("ls /dev/nvidia-caps") == container.sh("ls /dev/nvidia-caps")
 
@@ -55,7 +55,7 @@ def test_engine_granted_mig_nodes_gain_no_more(make, host, mig):
         )
     container.start()
     assert slices_open(container, host) == [False, False, True, True]
-    assert not container.exists("/dev/dri") and container.dlopen("libcuda.so.1") != "missing"
+    assert container.dlopen("libcuda.so.1") != "missing"
 
 
 def test_mig_management_needs_privilege_and_whole_gpus(make, host, mig):

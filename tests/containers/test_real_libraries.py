@@ -15,6 +15,7 @@ from support.programs import BIN, gpuhook, notes, run
 from support.real_files import need
 
 from gpuhook.base.linux.mounts import mounted
+from gpuhook.host.settings.keys import CAPABILITIES
 from gpuhook.sim.library import shared_object
 
 LIB = "/usr/lib/x86_64-linux-gnu"
@@ -200,7 +201,7 @@ def test_verify_loads_the_real_libraries_in_its_own_root(install, runtime):
 
 
 @pytest.fixture
-def toolkits_spec(install):
+def toolkits_spec(install, host):
     """Its mock NVML reports a version, and the files are those of the real driver of that one."""
     if not os.environ.get("GPUHOOK_PEER"):
         pytest.skip("GPUHOOK_PEER names no ready-built NVIDIA toolkit")
@@ -209,6 +210,9 @@ def toolkits_spec(install):
     real = Path(f"{DRIVER}{LIB}/nvidia/current/libnvidia-ml.so.{version}")
     for name, minor in {"nvidiactl": 255, **{f"nvidia{n}": n for n in range(8)}}.items():
         run("mknod", f"{DRIVER}/dev/{name}", "c", 195, minor)
+    uvm = host.majors["nvidia-uvm"]
+    for name, pair in {"uvm": (uvm, 0), "uvm-tools": (uvm, 1), "modeset": (195, 254)}.items():
+        run("mknod", f"{DRIVER}/dev/nvidia-{name}", "c", *pair)
     with mounted(peer / real.name, real):
         generate = ["cdi", "generate", "--format=json", f"--driver-root={DRIVER}"]
         generate.append(f"--nvidia-cdi-hook-path={peer}/nvidia-cdi-hook")
@@ -250,3 +254,38 @@ def test_each_path_of_the_toolkits_spec_works_here(toolkits_spec, debian):
         if not path.endswith(".json"):
             digest = subprocess.check_output(["md5sum", source], text=True).split()[0]
             assert container.sh(f"md5sum {path}").split()[0] == digest
+
+
+@pytest.fixture
+def toolkits_runtime(toolkits_spec, monkeypatch):
+    """In its default mode. Its NVML is the mock from here on, for us too."""
+    peer = Path(os.environ["GPUHOOK_PEER"])
+    (mock,) = peer.glob("libnvidia-ml.so.*.*")
+    shutil.copy(mock, f"{DRIVER}{LIB}/nvidia/current")
+    text = f'nvidia-container-cli.root = "{DRIVER}"\nnvidia-ctk.path = "{peer}/nvidia-cdi-hook"\n'
+    text += 'nvidia-container-runtime.runtimes = ["runc"]\n'
+    monkeypatch.setenv("NVIDIA_CTK_CONFIG_FILE_PATH", str(put(Path("/run"), "peer.toml", text)))
+    return [peer / "nvidia-container-runtime"]
+
+
+@pytest.mark.parametrize("layout", [f"{LIB}/nvidia/current", LIB, "/usr/lib64"])
+def test_what_the_toolkits_runtime_gives_works_here(toolkits_runtime, make, layout):
+    """Debian's files, also where Ubuntu and RHEL keep theirs."""
+
+    def seen(capability, *markers, **how):
+        env = ["NVIDIA_VISIBLE_DEVICES=2", f"NVIDIA_DRIVER_CAPABILITIES={capability}"]
+        container = make(*markers, env=env, image=need("image"), **how).with_simulated_procfs()
+        paths = container.start().sh("find /usr /etc /dev -xtype f -o -xtype c").split()
+        names = container.sh("ldconfig -p | grep ' => ' | cut -d' ' -f1").split()
+        return {name for name in (*paths, *names) if "-nvcr-" not in name}
+
+    if not layout.endswith("/current"):
+        script = f"cp -a --remove-destination .{LIB}/nvidia/current/lib* .{layout}/; "
+        script += f"rm -r .{LIB}/nvidia/current; echo {layout} >>etc/ld.so.conf; ldconfig -r ."
+        run("sh", "-ec", script, cwd=DRIVER)
+    for capability in (*CAPABILITIES, "all"):
+        # The mock's GPU 2 has minor 2, which is our GPU 0.
+        theirs = seen(capability, stage=None, runtime=toolkits_runtime)
+        shows = capability in ("graphics", "display", "all")
+        assert len(theirs) > 1000 and "/dev/nvidia2" in theirs
+        assert theirs - seen(capability, "0") == (set() if shows else {"/dev/nvidia-modeset"})

@@ -1,14 +1,18 @@
 """Containers in a user namespace, and engines in one."""
 
 import os
+from contextlib import contextmanager
 
 import pytest
 from support.container import ALLOW_ALL
 from support.fixtures import everywhere
 from support.hosts import DRIVER
-from support.programs import hook_entry, run
+from support.programs import hook_entry, run, wait_for
 
 from gpuhook import sim
+from gpuhook.apply.cgroup import v2
+from gpuhook.apply.cgroup.group import MOUNT as CGROUPS
+from gpuhook.apply.cgroup.group import Cgroup
 from gpuhook.diagnose.containers import marker
 
 
@@ -27,11 +31,22 @@ def usable_by_anyone(scratch):
         pytest.skip("only root can run this installation")
 
 
+@contextmanager
+def batch_job(denied):
+    """Yields the words that run a command in its cgroup."""
+    os.mkdir(folder := f"{CGROUPS}/gpuhook-job-{os.getpid()}")
+    v2.deny(Cgroup(folder, 1, ""), denied)
+    try:
+        yield ["sh", "-c", f'echo 0 >{folder}/cgroup.procs; exec "$@"', "-"]
+    finally:
+        wait_for(lambda: not run("rmdir", folder, check=False).returncode, 20)
+
+
 def test_a_rootless_runtime_binds_the_hosts_nodes(make, host, usable_by_anyone):
-    def rootless(gpu="0"):
-        user = ["setpriv", "--reuid=4242", "--regid=4242", "--clear-groups"]
+    def rootless(gpu="0", *enter):
+        user = [*enter, "setpriv", "--reuid=4242", "--regid=4242", "--clear-groups"]
         env = ["NVIDIA_GDRCOPY=enabled"]
-        env.append("NVIDIA_DRIVER_CAPABILITIES=compute" + ",display" * (gpu != "0"))
+        env.append("NVIDIA_DRIVER_CAPABILITIES=compute" + ",display" * ("MIG" in gpu))
         container = make(env=env, runtime=[*user, "runc", "--root=/run/user/4242/runc"])
         mapping = [{"containerID": 0, "hostID": 4242, "size": 1}]
         linux = container.in_user_namespace().owned_by(4242).config["linux"]
@@ -52,6 +67,11 @@ def test_a_rootless_runtime_binds_the_hosts_nodes(make, host, usable_by_anyone):
     container = rootless().start()
     assert all(container.opens(*[f"/dev/{name}" for name in nodes]))
     assert container.dlopen("libcuda.so.1") != "missing"
+    with batch_job(others := [(195, minor) for minor in (0, 1, 3)]) as enter:
+        for pair in others:
+            run("mknod", "-m", "666", f"{DRIVER}/dev/nvidia{pair[1]}", "c", *pair)
+        with (container := rootless("all", *enter)).cleanup:
+            assert container.start().sh("ls /dev/nvidia[0-9]*").split() == ["/dev/nvidia2"]
     host.add_mig_device(0, 1)
     os.mkdir(f"{DRIVER}/dev/nvidia-caps")
     for minor in (sim.cap_minor(2, 1), sim.cap_minor(2, 1, 0)):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from support import cri, nri
+from support.container import with_hooks
 from support.hosts import install_cuda
 from support.images import put, snapshot
 from support.packages import dist, need, one
@@ -124,3 +125,16 @@ def test_the_one_file_that_checks_a_machine(host, runtime, folder):
     install_cuda("!access(path, R_OK)", result="0")
     status, rows = table()
     assert status == 1 and "its result is wrong" in rows["verify --compute"][1]
+
+
+def test_the_tarballs_cdi_hook_trusts_neither_a_path_nor_an_outer_container(folder, make, host):
+    run("tar", "-C", folder, "--strip-components=1", "-xf", one(dist(), "*.tar.gz"))
+    (hook := folder / "nvidia-cdi-hook").symlink_to("bin/gpuhook-cdi-hook")
+    outer = with_hooks(make(stage=None), "create-symlinks --link a::/b", path=str(hook))
+    del outer.config["hooks"]["createContainer"][0]["env"]
+    assert outer.start().sh("readlink /b") == "a"
+    (inner := folder / "inner/dev").mkdir(parents=True)
+    (inner / ".gpuhook-cdi").symlink_to(outer.sh("readlink /dev/.gpuhook-cdi"))
+    assert "usage" in run(hook, "--help", cwd=inner.parent, env={"PATH": "/nowhere"}).stdout
+    shutil.copytree(inner, outer.rootfs / "dev", symlinks=True, dirs_exist_ok=True)
+    assert run(hook, "--help", cwd=outer.rootfs).stdout == ""

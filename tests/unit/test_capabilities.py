@@ -24,18 +24,19 @@ def test_32_bit_libraries_come_only_with_compat32(plan_for, paper):
 @pytest.mark.parametrize(
     ("value", "further"),
     [
-        ("", "nvidia-uvm nvidia-uvm-tools"),
+        ("", ""),
         ("utility", ""),
         ("none", ""),
-        ("Video", "nvidia-uvm nvidia-uvm-tools"),
-        ("graphics ngx", "dri/card1 dri/renderD128"),
+        ("Video", ""),
+        ("graphics ngx", "dri/card1 dri/renderD128 nvidia-modeset"),
         ("display", "dri/card1 dri/renderD128 nvidia-modeset"),
-        ("ALL", "nvidia-uvm nvidia-uvm-tools dri/card1 dri/renderD128 nvidia-modeset"),
+        ("ALL", "dri/card1 dri/renderD128 nvidia-modeset"),
     ],
 )
 def test_capabilities_decide_the_further_nodes_and_no_library(plan_for, value, further):
     plan = plan_for("0", env=[f"NVIDIA_DRIVER_CAPABILITIES={value}"])
-    assert {path[5:] for path in plan.nodes} == {"nvidia2", "nvidiactl", *further.split()}
+    usual = {"nvidia2", "nvidiactl", "nvidia-uvm", "nvidia-uvm-tools"}
+    assert {path[5:] for path in plan.nodes} == {*usual, *further.split()}
     assert {
         f"lib/{stem}.so.{sim.VERSION}" for stem in by_name(sim.LIBRARIES)
     } <= plan.libraries.keys()

@@ -1,10 +1,12 @@
 """Finding the driver's files on the host."""
 
 import pytest
+from support.container import volume
 from support.hosts import DRIVER, LIBS
 from support.plans import notes
 
 from gpuhook import sim
+from gpuhook.diagnose import containers
 from gpuhook.model.errors import Refusal
 from gpuhook.sim.library import shared_object
 
@@ -114,3 +116,13 @@ def test_libraries_are_judged_by_their_headers(plan_for, paper):
     assert "libnvidia-cfg.so.1" not in names
     assert "libGLX_nvidia.so.0 needs libnvidia-gone.so.1, which the host lacks" in notes(plan)
     assert "libX11.so.6" in plan.image_needs
+
+
+def test_a_container_with_a_driver_folder_of_its_own_needs_none_of_the_hosts(plan_for, paper):
+    config = containers.config([], [], ["0"])
+    config["mounts"].append(volume(paper.path("/opt/own"), "/drivers"))
+    paper.remove(DRIVER)
+    with pytest.raises(Refusal, match="found no libcuda"):
+        plan_for(config=config)
+    paper.write("/opt/own/lib64/libcuda.so.1", "")
+    assert "/dev/nvidia2" in plan_for(config=config).nodes

@@ -5,6 +5,7 @@ import os
 import pytest
 from support.plans import minors, privileged
 
+from gpuhook import sim
 from gpuhook.core import admit
 from gpuhook.diagnose import containers
 from gpuhook.diagnose.containers import marker
@@ -95,3 +96,11 @@ def test_kernels_from_5_14_on(release, ok, monkeypatch):
     else:
         with pytest.raises(Refusal, match=r"too old.*5\.14"):
             admit.check_kernel()
+
+
+@pytest.mark.parametrize("name", ["DOCKER_RESOURCE_GPU", "DOCKER_RESOURCE_NVIDIA-GPU"])
+def test_a_swarm_replica_gets_its_own_gpu_and_not_the_images_all(plan_for, paper, name):
+    env = ["NVIDIA_VISIBLE_DEVICES=all", f"{name}={sim.uuid(1)}", "DOCKER_RESOURCE_SSD=2"]
+    assert minors(plan_for(env=env)) == []
+    paper.write("/etc/gpuhook/config.toml", 'trust_env = "always"')
+    assert minors(plan_for(env=env)) == minors(plan_for(env=env[1:])) == [3]

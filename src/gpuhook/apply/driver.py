@@ -32,7 +32,10 @@ def add(plan: Plan, target: Target, sources: dict[str, int]) -> None:
         path: list(dict.fromkeys(place.replace(LIB, folder, 1) for place in wanted))
         for path, wanted in plan.exports.items()
     }
-    missing = places.renew([p for wanted in exports.values() for p in wanted], plan.defaults)
+    missing, taken = places.renew([p for wanted in exports.values() for p in wanted], plan.defaults)
+    for place in taken:
+        plan.driver.files[f"manifests{place}"] = plan.defaults[place].encode()
+        exports[f"manifests{place}"] = [place]
     faults = _write(image, missing | plan.overrides)
     unlinked = _link(places, exports)
     if plan.libraries:

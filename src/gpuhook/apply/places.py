@@ -33,22 +33,26 @@ class Places:
         self.detours: dict[str, str] = {}  # links that our mount needs, where a kept file lies
         self.withdrawn: list[str] = []  # an earlier start's links, which are gone now
 
-    def renew(self, links: list[str], defaults: dict[str, str]) -> dict[str, str]:
-        """Take back what is outdated, and list what comes. Returns the `defaults` to write."""
+    def renew(self, links: list[str], defaults: dict[str, str]) -> tuple[dict[str, str], list[str]]:
+        """Take back what is outdated, and list what comes.
+
+        Returns the `defaults` to write, and those to link, where the image has a link to nothing.
+        """
         old_links, old_files = self._listed()
-        for place in set(old_links).difference(links):
-            self._attempt_withdrawal(place, None)
         for place, text in old_files.items():
             if defaults.get(place) != text:
                 self._attempt_withdrawal(place, text)
-        missing = {place: text for place, text in defaults.items() if not self._has_file(place)}
+        taken = [p for p in defaults if self.image.link_at(p) and not self._has_file(p)]
+        for place in set(old_links).difference(links := links + taken):
+            self._attempt_withdrawal(place, None)
+        missing = {p: text for p, text in defaults.items() if not (p in taken or self._has_file(p))}
         ours = {p: text for p, text in defaults.items() if p in missing or old_files.get(p) == text}
         if (links, ours) != (old_links, old_files):
             try:
                 self.image.write(f"{self.home}/{LIST}", fastjson.dumps([links, ours]))
             except OSError:  # then the places cannot be written either, and each will say why
                 pass
-        return missing
+        return missing, taken
 
     def link(self, place: str, path: str) -> None:
         """Lead `place` to `path` on our mount."""

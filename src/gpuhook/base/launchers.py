@@ -6,9 +6,9 @@ PROGRAMS = {
     "gpuhook-runc": "shim",
     "gpuhook-cdi-hook": "cdi_hook",
 }
-# The first of a CDI spec's calls does the work of all, and leaves this file in the container's
-# root, where runc calls hooks. See start/cdi_steps.py.
-UNLESS_DONE = "if [ -e dev/.gpuhook-cdi ]; then exit 0; fi\n"
+# The first of a CDI spec's calls does the work of all, and leaves this link to the container's
+# root, where runc calls hooks. An outer container's leads elsewhere. See start/cdi_steps.py.
+UNLESS_DONE = "if [ dev/.gpuhook-cdi -ef . ]; then exit 0; fi\n"
 # `command -p`, because PATH may be a container's.
 FIND_SELF = """self=$0
 if [ -L "$self" ] || [ "$self" = "${self##*/}" ]; then self=$(command -p readlink -f -- "$self"); fi

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import click
@@ -17,6 +18,8 @@ from .common import say
 def command(words: tuple[str, ...]) -> None:
     """What runs under the name nvidia-ctk, other than `hook`."""
     rest = [word for word in words if word not in ("-d", "--debug", "--quiet")]
+    if rest and rest[0].partition("=")[0] == "--config":  # the toolkit's file, which we do not read
+        del rest[: 1 if "=" in rest[0] else 2]
     if rest[:2] == ["cdi", "generate"]:
         generate.main(rest[2:], "nvidia-ctk cdi generate", standalone_mode=False)
     elif rest in (["-v"], ["--version"]):
@@ -57,6 +60,6 @@ def generate(
 
 
 generate.params += [
-    click.Option([f"--{name}"], multiple=True, hidden=True)
+    click.Option([f"--{name}", re.sub(r"\W", "_", name)], multiple=True, hidden=True)
     for name in (*ctk.SETTINGS, *ctk.NEEDLESS.split())
 ]

@@ -39,6 +39,8 @@ def is_essential(request: Request) -> bool:
 
 
 def ids_in(env: dict[str, str], vendor: Vendor) -> list[str]:
+    if allocated := vendor.swarms_ids(env):  # they outrank the image's `all`
+        return allocated
     if vendor.variable not in env:
         return vendor.implied_ids(env)
     # With the volume-mounts strategy the device plugin sets the variable to the markers' folder.

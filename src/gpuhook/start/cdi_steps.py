@@ -52,7 +52,7 @@ def run(calls: list[Step], state: State, spec: Spec, *, are_all: bool) -> None:
                     remedy = "use runc or a newer crun, or gpuhook's own CDI spec"
                 raise Refusal(cause, remedy) from None
         if are_all and (dev := target.image.own_mounts.get("/dev")):
-            files.replace(DONE, b"", 0o444, dev)
+            put_link(dev, DONE, spec.rootfs())
 
 
 def _create_symlinks(call: Step, target: Target) -> None:

@@ -18,7 +18,7 @@ INSTEAD = {
 SETTINGS = {"driver-root": "driver_root", "dev-root": "device_root"}
 NEEDLESS = """config-search-path mode discovery-mode library-search-path nvidia-cdi-hook-path
 nvidia-ctk-path ldconfig-path disable-hook disable-hooks enable-hook enable-hooks feature-flag
-feature-flags device-name-strategy"""
+feature-flags device-name-strategy csv.file csv.ignore-pattern csv.compat-container-root"""
 
 
 def check(others: dict[str, tuple[str, ...]], settings: Settings) -> None:

@@ -1,13 +1,13 @@
 """Each vendor's facts. This table is all that a container without GPUs loads of them."""
 
-from ..model.spec import is_number
+from ..model.spec import is_number, split
 
 NVIDIA_MAJOR = 195
 NVIDIA_FIRST_CONTROL_MINOR = 248
 DRM_MAJOR = 226
 # Every request by marker or by env has one of these in its text, however its paths are spelled.
 MARKERS_WORD = "-container-devices"
-VARIABLE_WORDS = (b"_VISIBLE_DEVICES=", b"CUDA_VERSION=")
+VARIABLE_WORDS = (b"_VISIBLE_DEVICES=", b"CUDA_VERSION=", b"DOCKER_RESOURCE_")
 
 
 class Vendor:
@@ -26,6 +26,12 @@ class Vendor:
     def may_own(self, major: int, minor: int) -> bool:
         """Whose a DRM node is, only the host can tell."""
         return major == self.major and (self.is_drm or minor < NVIDIA_FIRST_CONTROL_MINOR)
+
+    def swarms_ids(self, env: dict[str, str]) -> list[str]:
+        """Swarm names a replica's resources in variables that are named as the node has them."""
+        values = (env[name] for name in env if name.startswith("DOCKER_RESOURCE_"))
+        names = (name for value in values for name in split(value) if not self.is_drm)
+        return [name for name in names if name.upper().startswith(("GPU-", "MIG-"))]
 
     def implied_ids(self, env: dict[str, str]) -> list[str]:
         """Without the variable."""

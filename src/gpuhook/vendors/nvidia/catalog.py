@@ -29,6 +29,7 @@ PROGRAMS = by_name(
         "utility": "nvidia-smi nvidia-debugdump nvidia-persistenced nv-fabricmanager "
         "nvidia-imex nvidia-imex-ctl",
         "compute": "nvidia-cuda-mps-control nvidia-cuda-mps-server",
+        "graphics": "nvidia-xconfig",
     }
 )
 ESSENTIAL = {"compute": "libcuda", "utility": "libnvidia-ml"}

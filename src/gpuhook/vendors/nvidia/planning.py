@@ -64,13 +64,16 @@ def _add_nodes(plan: Plan, devices: list[Device], wanted: set[str], host: Host) 
         if wanted & {"graphics", "display"}:
             for name, numbers in device.drm_nodes(host).items():
                 plan.add_drm_node(name, numbers, device.address)
+                if device.slice:
+                    plan.optional_nodes.add(f"/dev/dri/{name}")
     plan.nodes |= host_setup.CONTROL
-    if wanted & {"compute", "video"}:
-        plan.nodes |= (uvm := host_setup.uvm_nodes(host))
-        if not uvm and not host_setup.want_module(plan, "nvidia-uvm", host):
-            raise host_setup.not_loaded("nvidia-uvm", "nvidia-uvm is not loaded", host)
+    plan.nodes |= (uvm := host_setup.uvm_nodes(host))
+    if not wanted & {"compute", "video"}:
+        plan.optional_nodes |= uvm.keys()
+    elif not uvm and not host_setup.want_module(plan, "nvidia-uvm", host):
+        raise host_setup.not_loaded("nvidia-uvm", "nvidia-uvm is not loaded", host)
     # No node without its module: a device plugin names each that it sees as the host's own.
-    if "display" in wanted and host_setup.has_modeset(host):
+    if wanted & {"graphics", "display"} and host_setup.has_modeset(host):
         plan.nodes |= host_setup.MODESET
         plan.optional_nodes |= host_setup.MODESET.keys()
     elif "display" in wanted:
@@ -84,7 +87,7 @@ def _add_files(
     try:
         found = driver.find(host, plan.driver_version)
     except Refusal as error:
-        if not own_cuda:
+        if not (own_cuda or _has_own_folder(spec)):
             raise
         plan.note("driver-files", f"only those that the spec mounts are there: {error.cause}")
         return
@@ -112,6 +115,12 @@ def _mounted_libcuda(spec: Spec) -> str:
         if "nvidia" in mount.destination and clean(mount.destination) == "/usr/local/nvidia":
             return path if os.path.lexists(path := f"{mount.source}/lib64/libcuda.so.1") else ""
     return ""
+
+
+def _has_own_folder(spec: Spec) -> bool:
+    folders = ("", "/lib", "/lib64", "/usr/lib64", f"/usr/lib/{os.uname().machine}-linux-gnu")
+    sources = (mount.source for mount in spec.mounts if mount.is_bind)
+    return any(os.path.lexists(f"{top}{f}/libcuda.so.1") for top in sources for f in folders)
 
 
 def _hide_other_gpus(plan: Plan, devices: list[Device], spec: Spec, host: Host) -> None:

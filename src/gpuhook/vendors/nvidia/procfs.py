@@ -51,8 +51,8 @@ class Device(Gpu):
         return nodes | cap_nodes(host, list(self.caps.values()))
 
     def drm_nodes(self, host: Host) -> dict[str, tuple[int, int]]:
-        """A DRM node reaches the whole GPU, so a MIG device gets none."""
-        names = [] if self.slice else host.names(f"/sys/bus/pci/devices/{self.address}/drm")
+        """A MIG device has its parent's."""
+        names = host.names(f"/sys/bus/pci/devices/{self.address}/drm")
         return {n: (DRM_MAJOR, minor) for n in names if (minor := drm_minor(n)) is not None}
 
 

@@ -1,11 +1,14 @@
 """Which of the host's GPUs and MIG devices a request names."""
 
+import os
+
 from ...base import files
 from ...host import Host
 from ...model.errors import Refusal, quoted
 from ...model.plan import Plan
 from ...model.spec import Request, Spec, distinct, is_number
 from .. import NVIDIA_MAJOR
+from . import driver
 from .procfs import PROC, Device, pci_numbers, read
 lazy from . import mig, nvml
 
@@ -31,11 +34,18 @@ def select(
         for card in (card for card in cards if card.minor is None):
             plan.note("dead-gpu", f"GPU {card.index} ({card.address}) does not answer")
         chosen = [card for card in cards if card.minor is not None]
+        if host.rootless:  # a batch job's cgroup may allow only some
+            chosen = [card for card in chosen if not _is_barred(card, host)] or chosen
         if any(name.startswith("gpu") for name in host.names(f"{PROC}/capabilities")):
             chosen += [device for card in chosen for device in mig.instances(card, host)]
         return chosen
     devices = [_find(name, cards, host) for name in names]
     return list({(device.address, device.slice): device for device in devices}.values())
+
+
+def _is_barred(card: Device, host: Host) -> bool:
+    paths = (f"{host.prefix}{root}/dev/nvidia{card.minor}" for root in driver.device_roots(host))
+    return any(files.stat(path) and not os.access(path, os.R_OK | os.W_OK) for path in paths)
 
 
 def _bare(name: str) -> str:
