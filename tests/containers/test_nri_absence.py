@@ -83,7 +83,8 @@ def test_only_the_kernels_denial_ends_a_container(engine, host):
         engine.start(
             "0", more=in_debians_folder
         ),  # its tool's grant is lost, but it has the GPU open
-        engine.start(devices=["/dev/nvidia2"]),  # its image may have the driver
+        # Its image may have the driver, and no one has allocated it the nodes for graphics.
+        engine.start(devices=["/dev/nvidia2"], env=["NVIDIA_DRIVER_CAPABILITIES=all"]),
         engine.start("9"),
     ]
     denied = engine.start("0")

@@ -29,8 +29,8 @@ class Vendor:
 
     def swarms_ids(self, env: dict[str, str]) -> list[str]:
         """Swarm names a replica's resources in variables that are named as the node has them."""
-        values = (env[name] for name in env if name.startswith("DOCKER_RESOURCE_"))
-        names = (name for value in values for name in split(value) if not self.is_drm)
+        keys = () if self.is_drm else (key for key in env if key.startswith("DOCKER_RESOURCE_"))
+        names = (name for key in keys for name in split(env[key]))
         return [name for name in names if name.upper().startswith(("GPU-", "MIG-"))]
 
     def implied_ids(self, env: dict[str, str]) -> list[str]:

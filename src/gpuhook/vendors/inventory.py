@@ -86,8 +86,9 @@ def warm_caches(host: Host) -> bool:
 
 
 def gpu_numbers(plan: Plan) -> list[tuple[int, int]]:
-    """Of the GPUs themselves, without the nodes that all of them share."""
-    return [pair for pair in plan.numbers() if any(v.may_own(*pair) for v in VENDORS.values())]
+    """Of the GPUs themselves. An NVIDIA GPU works without its DRM nodes."""
+    nvidias = [pair for pair in plan.numbers() if NVIDIA.may_own(*pair)]
+    return nvidias or [pair for pair in plan.numbers() if pair[0] == DRM_MAJOR]
 
 
 def driver_mounts(pid: int) -> list[str]:
