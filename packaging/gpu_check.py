@@ -12,26 +12,27 @@ from pathlib import Path
 import gpuhook_packed  # noqa: F401
 
 # isort: split
-from gpuhook.apply.cgroup.group import folder_of, is_unified
-from gpuhook.base.linux import bpf, mounts
+from gpuhook.apply import cgroup
+from gpuhook.apply.cgroup.group import Cgroup, folder_of
+from gpuhook.base.linux import mounts
 from gpuhook.diagnose import containers
+from gpuhook.diagnose.verify import subjects
 from gpuhook.diagnose.verify.sandbox import Sandbox
 from gpuhook.host import Host, records
 from gpuhook.model.errors import explain, printable
-from gpuhook.vendors import inventory
 
 HOME = Path(__file__).parents[1]
 RUNC = str(HOME / "runtime/runc")
 OLD_RUN = 4  # the descriptor of the machine's own /run, which the shell has covered
-DENY_ALL = bytes.fromhex("b700000000000000 9500000000000000")  # r0 = 0; exit
 OF_ENGINES = ("engines", "nvidia-toolkit", "runtimes", "cdi")  # gpuhook is not installed here
 ROWS = {
     "every GPU is denied": "isolation",
     "the others are denied": "isolation",
     "outlasts an update": "an update",
 }
-FIND_TORCH = """import importlib.util as u, sys
-print(sys.executable, sys.prefix, sys.base_prefix, u.find_spec("torch").origin[:-18], sep="\\n")"""
+FIND_TORCH = """import importlib.util, os, sys
+site = os.path.dirname(importlib.util.find_spec("torch").submodule_search_locations[0])
+print(sys.executable, sys.prefix, sys.base_prefix, site, sep="\\n")"""
 USE_TORCH = """import torch
 ones = torch.ones(256, 256, device="cuda")
 assert (ones @ ones).sum().item() == 256**3 and torch.cuda.device_count() == 1
@@ -77,24 +78,15 @@ def verify(_options):
             yield row, worst[0]["verdict"], "{gpu} {check}: {detail}".format(**worst[0])
 
 
-def first_gpu():
-    """A MIG device, where the first GPU is divided."""
-    items = inventory.take(Host.real())
-    if not items:
-        raise RuntimeError("found no GPU")
-    same = [item for item in items if item.gpu.address == items[0].gpu.address]
-    return next((item for item in same if item.gpu.slice), same[0])
-
-
 def repair_and_time(_options):
-    item = first_gpu()
+    item = subjects(Host.real())[0]
     with mounts.scratch("repair-") as folder:
         sandbox = Sandbox(folder, RUNC, Host.real())
         sandbox.add_probes(item.numbers)
         with sandbox.container(item.gpu) as container:
             seen = [all(container.ask(item.numbers).allowed.values())]
             (record,) = records.running(Host.real().store)
-            revoke(folder_of(record["pid"]), item.numbers)
+            cgroup.withdraw(Cgroup(folder_of(record["pid"]), 1, ""), item.numbers)
             seen.append(all(container.ask(item.numbers).allowed.values()))
             gpuhook("repair")
             seen.append(all(container.ask(item.numbers).allowed.values()))
@@ -103,14 +95,6 @@ def repair_and_time(_options):
         pairs = [(start_ms(sandbox, item.gpu), start_ms(sandbox, None)) for _ in range(9)]
         with_gpu, without = map(statistics.median, zip(*pairs, strict=True))
         yield "start time", "", f"{with_gpu:.0f} ms with a GPU, {without:.0f} ms without"
-
-
-def revoke(cgroup, numbers):
-    """As a runtime does that applies its own list again."""
-    if is_unified():
-        bpf.prog_attach(os.open(cgroup, os.O_RDONLY), bpf.prog_load(DENY_ALL, "gpu_check"))
-    else:
-        Path(cgroup, "devices.deny").write_text("c {}:{} rwm".format(*numbers[0]))
 
 
 def start_ms(sandbox, gpu):
@@ -130,7 +114,7 @@ def pytorch(options):
         yield "PyTorch", "skipped", "found none; name its interpreter with --python"
         return
     python, *folders = found.stdout.splitlines()
-    gpu = first_gpu().gpu
+    gpu = subjects(Host.real())[0].gpu
     config = containers.config([python, "-B", "-c", USE_TORCH], [f"PYTHONPATH={folders[-1]}"], [])
     config["mounts"] += [
         containers.marker(gpu.lasting_id, gpu.vendor),

@@ -29,7 +29,7 @@ def started(
 ) -> Iterator[tuple[dict[str, str], Iterator[Check]]]:
     """A description of the node, and the checks, each of which runs when it is asked for."""
     path = owner.find(runtime or host.settings.runtime, dict(os.environ), program("gpuhook-runc"))
-    items = _subjects(host)
+    items = subjects(host)
     try:
         with mounts.scratch("gpuhook-verify-") as folder:
             sandbox = Sandbox(folder, path, host)
@@ -58,7 +58,7 @@ def _describe(host: Host, runtime: str, *, systemd: bool) -> dict[str, str]:
     return node
 
 
-def _subjects(host: Host) -> list[inventory.Item]:
+def subjects(host: Host) -> list[inventory.Item]:
     """Each GPU; or its slices, which are all that can be used of it."""
     prepare_host(host, load_modules=True)
     found = inventory.take(host)

@@ -13,7 +13,7 @@ from ...model.spec import Request, Spec, clean
 from .. import NVIDIA, is_legacy_cuda_image
 from . import catalog, driver, host_setup, payload, procfs, selection
 from .procfs import PROC, Device
-lazy from . import features, requirements
+lazy from . import features, requirements, search
 
 FEATURE_VARIABLES = {"NVIDIA_GDRCOPY", "NVIDIA_GDS", "NVIDIA_MOFED", "NVIDIA_NVSWITCH"}
 FEATURE_VARIABLES |= {
@@ -118,7 +118,7 @@ def _mounted_libcuda(spec: Spec) -> str:
 
 
 def _has_own_folder(spec: Spec) -> bool:
-    folders = ("", "/lib", "/lib64", "/usr/lib64", f"/usr/lib/{os.uname().machine}-linux-gnu")
+    folders = ("", "/lib", "/lib64", "/usr/lib64", f"/usr/lib/{search.MULTIARCH}")
     sources = (mount.source for mount in spec.mounts if mount.is_bind)
     return any(os.path.lexists(f"{top}{f}/libcuda.so.1") for top in sources for f in folders)
 
