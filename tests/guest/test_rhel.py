@@ -215,6 +215,13 @@ def test_doctor_looks_at_a_running_containers_nodes(engine):
     engine.remove_pod()
 
 
+def test_a_link_in_a_nodes_place_does_not_fail_doctor(engine):
+    container = engine.start("0", pod=engine.pod(parent="system.slice"))
+    assert engine.execute(container, "sh", "-c", "ln -sf /etc/shadow /dev/nvidia2") == ""
+    assert [verdict for verdict, _ in findings()] == ["ok"]
+    engine.remove_pod()
+
+
 def test_the_hosts_nodes_get_the_label_of_their_path(engine, no_denial):
     run("sh", "-c", "rm -f /dev/nvidia[0-9]* /dev/nvidia-uvm*")
     assert_served(engine, "0", handler="crun")

@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import cache
 from typing import NamedTuple
 
 from ..host import Host
@@ -29,9 +30,11 @@ def of_containers(host: Host) -> Labels | None:
 
 
 def of_file(path: str) -> str:
-    return os.getxattr(path, "security.selinux").decode().rstrip("\0")
+    """Not through a link, which a container could lead to any file of the host's."""
+    return os.getxattr(path, "security.selinux", follow_symlinks=False).decode().rstrip("\0")
 
 
+@cache  # all of a container's nodes have one label
 def allows(source: str, target: str, kind: str, permissions: str) -> bool:
     """The kernel answers this without a line in the audit log."""
 
