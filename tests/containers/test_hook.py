@@ -141,7 +141,7 @@ def test_uvm_is_loaded_where_possible(make, host):
     with mounted("tmpfs", "/usr/local/sbin", "tmpfs"):
         modprobe = "/usr/local/sbin/modprobe"
         run("install", host.write("/run/m", "#!/bin/sh\necho no such module >&2; exit 1"), modprobe)
-        assert "modprobe failed (no such module" in make("0").refusal()
+        assert "modprobe failed (no such module)" in make("0").refusal()
         assert make("0", env=["NVIDIA_DRIVER_CAPABILITIES=utility"]).start().minors() == [2]
         run("install", host.write("/run/m", f"#!/bin/sh\ncat {loaded} >/proc/devices"), modprobe)
         assert make("0").start().opens("/dev/nvidia-uvm") == [True]

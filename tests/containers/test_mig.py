@@ -55,6 +55,7 @@ def test_engine_granted_mig_nodes_gain_no_more(make, host, mig):
         )
     container.start()
     assert slices_open(container, host) == [False, False, True, True]
+    assert container.sh("ls /dev/dri").split() == ["by-path", "card2", "renderD129"]
     assert container.dlopen("libcuda.so.1") != "missing"
 
 
