@@ -238,3 +238,12 @@ def test_nvidia_ctk_takes_the_flags_of_the_real_one(host, runtime):
     flags = ["--csv.file=a.csv", "--csv.ignore-pattern", "*", "--csv.compat-container-root=/a"]
     said = gpuhook("ctk", "--", "--config", "/a.toml", "cdi", "generate", *flags).stdout
     assert json.loads(said)["kind"] == "nvidia.com/gpu"
+
+
+def test_nvidia_ctk_takes_the_variables_of_the_real_one(host, runtime):
+    top = "NVIDIA_CTK_CDI_GENERATE"
+    env = os.environ | {f"{top}_VENDOR": "a.b", f"{top}_CLASS": "c", f"{top}_DEVICE_IDS": "0,2"}
+    spec = json.loads(gpuhook("ctk", "--", "cdi", "generate", env=env).stdout)
+    assert (spec["kind"], [device["name"] for device in spec["devices"]]) == ("a.b/c", ["0", "2"])
+    env["NVIDIA_CTK_DRIVER_ROOT"] = "/odd"
+    assert "/odd" in gpuhook("ctk", "--", "cdi", "generate", env=env, check=False).stderr

@@ -69,8 +69,11 @@ def test_an_entrypoint_writes_at_and_beside_our_places_and_it_stays(make):
     paths += ["/lib/firmware/nvidia/other", f"/lib/firmware/nvidia/{sim.VERSION}/x", f"{LIB}/gbm/x"]
     for path in paths:
         container.sh(f"echo mine >{path}")
-    for markers in (["1"], []):
-        assert container.restart(*markers).sh(f"cat {' '.join(paths)}").split() == ["mine"] * 6
+    for markers in (["1"], [], ["0"], []):
+        container.restart(*markers)
+        is_mine = [container.sh(f"cat {path}") == "mine" for path in paths]
+        assert is_mine == [not markers] * 3 + [True] * 3  # a manifest describes the host's driver
+        assert container.sh(f"cp {ICD} /tmp/a; cat /tmp/a >{ICD} && echo written") == "written"
 
 
 def test_a_user_who_owns_the_folder_can_write_over_our_manifest(make):

@@ -9,11 +9,12 @@ from pathlib import Path
 
 import pytest
 from support.container import apply_cdi, volume
-from support.hosts import DRIVER
+from support.hosts import DRIVER, Nvml
 from support.images import put
 from support.programs import BIN, gpuhook, notes, run
 from support.real_files import need
 
+from gpuhook import sim
 from gpuhook.base.linux.mounts import mounted
 from gpuhook.host.settings.keys import CAPABILITIES
 from gpuhook.sim.library import shared_object
@@ -21,6 +22,8 @@ from gpuhook.sim.library import shared_object
 LIB = "/usr/lib/x86_64-linux-gnu"
 COMPAT = "/usr/local/cuda/compat"
 BRANCHES = {470: "debian-12", 535: "debian-12", 550: "debian-13"}
+MIG = "MIG-00000000-0000-0000-0000-000000000001"
+DRM = [("card", 1), ("card", 2), ("renderD", 128), ("renderD", 129)]
 CUDA = {470: 11040, 535: 12020, 550: 12040, 575: 12090, 590: 13010, 595: 13020}
 
 
@@ -235,7 +238,8 @@ def test_the_toolkits_spec_gives_the_same_container_through_our_hook(toolkits_sp
         files = container.sh(r"find /usr /etc /dev -printf '%p %y %l\n' | grep -v /ld.so.conf.d/")
         profile = container.sh("cat /etc/nvidia/*.d/10-container.conf | tr -d ' \\n'")
         params = container.sh("cat /proc/driver/nvidia/params")
-        files = {line for line in files.splitlines() if not line.startswith("/dev/.gpuhook")}
+        ours = ("/dev/.gpuhook", "/etc/.ld.so.cache.own", "/etc/ld.so.cache")  # kept, and covered
+        files = {line for line in files.splitlines() if not line.startswith(ours)}
         return entries, files, profile, params, cuda(container, "libcuda.so.1")
 
     for ours, theirs in zip(seen(str(BIN / "gpuhook-cdi-hook")), seen(None), strict=True):
@@ -257,11 +261,23 @@ def test_each_path_of_the_toolkits_spec_works_here(toolkits_spec, debian):
 
 
 @pytest.fixture
-def toolkits_runtime(toolkits_spec, monkeypatch):
-    """In its default mode. Its NVML is the mock from here on, for us too."""
+def toolkits_runtime(toolkits_spec, monkeypatch, host, nvml_library):
+    """In its default mode. Both ask our stand-in for NVML, since the mock has no MIG devices."""
     peer = Path(os.environ["GPUHOOK_PEER"])
-    (mock,) = peer.glob("libnvidia-ml.so.*.*")
-    shutil.copy(mock, f"{DRIVER}{LIB}/nvidia/current")
+    (real,) = Path(f"{DRIVER}{LIB}/nvidia/current").glob("libnvidia-ml.so.*.*")
+    shutil.copy(nvml_library, real)
+    nvml = Nvml(host, nvml_library, "/unused", real.name.partition(".so.")[2])
+    nvml.add_mig(1, 0, gi=5, uuid=MIG)
+    caps = [sim.cap_minor(3, 5), sim.cap_minor(3, 5, 0)]
+    nodes = {f"nvidia-caps/nvidia-cap{n}": (host.majors["nvidia-caps"], n) for n in caps}
+    nodes |= {f"dri/{kind}{n}": (226, n) for kind, n in DRM}
+    for name, pair in nodes.items():
+        Path(DRIVER, "dev", name).parent.mkdir(exist_ok=True)
+        run("mknod", f"{DRIVER}/dev/{name}", "c", *pair)
+    Path(DRIVER, "dev/dri/by-path").mkdir()
+    for index, (name, number) in enumerate(DRM):
+        link = f"pci-{sim.address(index % 2)}-{name.removesuffix('D')}"
+        Path(DRIVER, "dev/dri/by-path", link).symlink_to(f"../{name}{number}")
     text = f'nvidia-container-cli.root = "{DRIVER}"\nnvidia-ctk.path = "{peer}/nvidia-cdi-hook"\n'
     text += 'nvidia-container-runtime.runtimes = ["runc"]\n'
     monkeypatch.setenv("NVIDIA_CTK_CONFIG_FILE_PATH", str(put(Path("/run"), "peer.toml", text)))
@@ -272,20 +288,45 @@ def toolkits_runtime(toolkits_spec, monkeypatch):
 def test_what_the_toolkits_runtime_gives_works_here(toolkits_runtime, make, layout):
     """Debian's files, also where Ubuntu and RHEL keep theirs."""
 
-    def seen(capability, *markers, **how):
-        env = ["NVIDIA_VISIBLE_DEVICES=2", f"NVIDIA_DRIVER_CAPABILITIES={capability}"]
+    def seen(gpu, capability, *markers, **how):
+        env = [f"NVIDIA_VISIBLE_DEVICES={gpu}", f"NVIDIA_DRIVER_CAPABILITIES={capability}"]
         container = make(*markers, env=env, image=need("image"), **how).with_simulated_procfs()
         paths = container.start().sh("find /usr /etc /dev -xtype f -o -xtype c").split()
         names = container.sh("ldconfig -p | grep ' => ' | cut -d' ' -f1").split()
         return {name for name in (*paths, *names) if "-nvcr-" not in name}
 
     if not layout.endswith("/current"):
-        script = f"cp -a --remove-destination .{LIB}/nvidia/current/lib* .{layout}/; "
-        script += f"rm -r .{LIB}/nvidia/current; echo {layout} >>etc/ld.so.conf; ldconfig -r ."
-        run("sh", "-ec", script, cwd=DRIVER)
-    for capability in (*CAPABILITIES, "all"):
-        # The mock's GPU 2 has minor 2, which is our GPU 0.
-        theirs = seen(capability, stage=None, runtime=toolkits_runtime)
+        xorg = f".{LIB}/nvidia/xorg" if layout == LIB else ".$0/xorg/modules/drivers"
+        script = f"""cp -a --remove-destination .{LIB}/nvidia/current/lib* .$0/
+            mkdir -p {xorg}; cd usr/lib/nvidia/current; mv nvidia_drv.so libglxs* "$OLDPWD"/{xorg}
+            cd - ; rm -r .{LIB}/nvidia/current; echo $0 >>etc/ld.so.conf; ldconfig -r ."""
+        run("sh", "-ec", script, layout, cwd=DRIVER)
+    cases = [("0", capability) for capability in (*CAPABILITIES, "all")]
+    for gpu, capability in (*cases, (MIG, "compute"), (MIG, "graphics")):
+        theirs = seen(gpu, capability, stage=None, runtime=toolkits_runtime)
+        assert len(theirs) > 1000 and ("/dev/nvidia2" if gpu == "0" else "/dev/nvidia3") in theirs
+        displays = {p for p in theirs if p.startswith(("/dev/dri/", "/dev/nvidia-modeset"))}
         shows = capability in ("graphics", "display", "all")
-        assert len(theirs) > 1000 and "/dev/nvidia2" in theirs
-        assert theirs - seen(capability, "0") == (set() if shows else {"/dev/nvidia-modeset"})
+        assert len(displays) >= 3 or gpu != "0"
+        assert theirs - seen(gpu, capability, gpu) == (set() if shows else displays)
+
+
+def test_games_and_xorg_find_their_parts(install, debian):
+    version = install(550)
+    container = debian("0", env=["NVIDIA_DRIVER_CAPABILITIES=all"]).start()
+    beside = container.sh(f"dirname $(readlink -f {LIB}/libGLX_nvidia.so.0)")
+    modules = container.sh("grep -ho '/usr/lib/gpuhook[a-z/]*' /etc/X11/xorg.conf.d/*")
+    for path in (
+        f"{beside}/nvidia/wine/nvngx.dll",
+        f"{LIB}/nvidia/wine/_nvngx.dll",
+        f"/usr/share/nvidia/nvidia-application-profiles-{version}-rc",
+        f"{modules}/nvidia_drv.so",
+        f"{modules}/libglxserver_nvidia.so",
+        "/usr/bin/nvidia-xconfig",
+    ):
+        assert container.exists(path), path
+    elf_class = "od -An -j4 -N1 -tu1 {}/gbm/nvidia-drm_gbm.so"
+    assert [container.sh(elf_class.format(f)) for f in ("/usr/lib/i386-linux-gnu", LIB)] == [
+        "1",
+        "2",
+    ]

@@ -244,7 +244,9 @@ def apply_cdi(config, spec, name):
         config["process"]["env"] += edits.get("env", [])
         for mount in edits.get("mounts", []):
             paths = {"source": mount["hostPath"], "destination": mount["containerPath"]}
-            config["mounts"].append(paths | {"options": mount["options"]})
+            config["mounts"].append(
+                paths | {k: mount[k] for k in ("options", "type") if k in mount}
+            )
         for node in edits.get("deviceNodes", []):
             numbers = {"type": "c", "major": node["major"], "minor": node.get("minor", 0)}
             config["linux"].setdefault("devices", []).append(

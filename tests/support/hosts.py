@@ -55,11 +55,13 @@ def add_intel(host):
 class Nvml:
     """Installs the stand-in library on a simulated host, and sets what it answers."""
 
-    def __init__(self, host, library, libs=LIBS):
+    def __init__(self, host, library, libs=LIBS, version=sim.VERSION):
         self.host = host
-        host.write(f"{libs}/libnvidia-ml.so.{sim.VERSION}", library.read_bytes(), 0o755)
+        host.write(f"{libs}/libnvidia-ml.so.{version}", library.read_bytes(), 0o755)
         self.set("cuda", 12040)
-        for index in range(len(host.minors)):
+        self.set("version", version)
+        for index, minor in enumerate(host.minors):
+            self.set(f"{sim.address(index)}/minor", minor)
             self.set(f"{sim.address(index)}/uuid", sim.uuid(index))
             self.set(f"{sim.address(index)}/brand", 2)
 

@@ -56,7 +56,7 @@ def test_the_administrator_decides_the_libraries(plan_for, paper, allowed, prese
     plan = plan_for("0")
     brought = {path.removeprefix("lib/") for path in plan.libraries}
     assert set(present.split()) <= brought and not brought & set(absent.split())
-    assert any("vulkan" in place for place in plan.defaults) == (allowed == "display")
+    assert any("vulkan" in place for place in plan.texts) == (allowed == "display")
 
 
 def test_unknown_and_disallowed_capabilities_are_refused(plan_for, paper):

@@ -67,7 +67,7 @@ def test_what_belongs_with_the_libraries_is_found_too(
     plan = plan_for("0")
     wanted = {"bin/nvidia-smi", f"firmware/{sim.VERSION}/gsp_tu10x.bin", "lib/libnvcuvid.so.1"}
     assert wanted <= plan.exports.keys()
-    assert '"y"' in plan.defaults["/usr/share/glvnd/egl_vendor.d/10_nvidia.json"]
+    assert '"y"' in plan.texts["/usr/share/glvnd/egl_vendor.d/10_nvidia.json"]
 
 
 def test_settings_name_the_driver_root_and_library_folders(plan_for, paper):

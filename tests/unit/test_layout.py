@@ -119,7 +119,7 @@ def lazy_names_in_use(path):
 
 def test_code_that_runs_inside_a_container_needs_no_import():
     """`Target.enter` ends all imports, so what the applier can reach there must be loaded."""
-    reached = [f"gpuhook.apply.{name}" for name in ("nodes", "driver", "trees")]
+    reached = [f"gpuhook.apply.{name}" for name in ("nodes", "driver", "trees", "committed")]
     for name in reached:  # grows
         # The first makes its choices when it is loaded, and the second never runs.
         reached += OURS[name] - {*reached, "gpuhook.base.cpython", "gpuhook.model.shapes"}

@@ -8,7 +8,7 @@ from ..model.decision import Decision
 from ..model.errors import wrong_stage
 from ..model.plan import Plan
 from ..model.rules import Allowed
-from . import cgroup, driver, nodes, trees
+from . import cgroup, committed, driver, nodes, trees
 from .image import FOLDER, Image
 from .target import Target
 
@@ -20,18 +20,19 @@ def apply(decision: Decision, target: Target, fit: Callable[[Plan, Image], None]
     """
     # The image is hostile, so our capabilities go before it is first touched.
     target.confine()
-    # Only the image tells a VM's container from another, and no refusal concerns that.
+    # Only the image tells a sandbox from another container, and no refusal concerns that.
     if not target.open_image():
-        return False
+        if not (decision.plan and target.spec.driver_files):
+            return False
+        # Our CDI spec brings the rest. So it is under gVisor, and when CRIU restores a container.
+        _use_mounted_files(decision.plan, target)
+        driver.add_without_mounts(decision.plan, target.hosts_image())
+        return True
     if decision.refusal:
         raise decision.refusal
     plan, spec, group = decision.plan, target.spec, target.cgroup
     assert plan
-    if (
-        target.inside
-        and plan.driver.mounts
-        and os.fstatvfs(target.image.root).f_flag & os.ST_RDONLY
-    ):
+    if target.inside and plan.exports and os.fstatvfs(target.image.root).f_flag & os.ST_RDONLY:
         raise wrong_stage("a root that is read-only already")
     # systemd can apply its own idea of the rules at any time, so it hears of ours before the
     # kernel does. It answers while we work on the image.
@@ -42,6 +43,8 @@ def apply(decision: Decision, target: Target, fit: Callable[[Plan, Image], None]
     if target.inside or decision.is_optional:
         lasting.wait()
     try:
+        if plan.exports:
+            committed.mend(target)
         fit(plan, target.image)
         _inject(plan, target, lenient=decision.privileged)
     except BaseException:
@@ -55,7 +58,16 @@ def apply(decision: Decision, target: Target, fit: Callable[[Plan, Image], None]
     return True
 
 
+def _use_mounted_files(plan: Plan, target: Target) -> None:
+    """A link takes the place of each mount that our CDI spec has made already."""
+    for path, source in list(plan.driver.mounts.items()):
+        if place := target.spec.driver_files.get(source):
+            plan.driver.links[path] = place
+            del plan.driver.mounts[path]
+
+
 def _inject(plan: Plan, target: Target, *, lenient: bool) -> None:
+    _use_mounted_files(plan, target)
     # The host's files are taken while we still see the host's mounts.
     binds = nodes.host_nodes(plan, target) if target.rootless else {}
     sources = trees.open_sources(plan.driver, target)
@@ -66,19 +78,18 @@ def _inject(plan: Plan, target: Target, *, lenient: bool) -> None:
         target.enter()
         nodes.add(plan, target, binds, lenient=lenient)
         if not driver.present_at(target.image):  # else we are registered twice
-            if plan.driver.mounts:
+            if plan.exports:
                 driver.add(plan, target, sources)
             for path, tree in views.items():
-                if tmpfs := _cover(path, target):
-                    trees.fill(tmpfs, tree, view_sources[path])
+                if folder := _folder_of_proc(path, target):
+                    trees.mount(tree, view_sources[path], folder, target)
     finally:
         target.leave()
 
 
-def _cover(path: str, target: Target) -> int | None:
+def _folder_of_proc(path: str, target: Target) -> int | None:
     try:
-        folder = linux.openat2(target.image.root, path[1:], FOLDER, linux.RESOLVE_NO_SYMLINKS)
+        root = target.image.root
+        return target.own(linux.openat2(root, path[1:], FOLDER, linux.RESOLVE_NO_SYMLINKS))
     except OSError:  # no /proc, or this part of it is masked already
         return None
-    linux.move_mount(tmpfs := target.new_tmpfs(), target.own(folder))
-    return tmpfs

@@ -2,10 +2,12 @@
 
 import errno
 import os
+lazy from collections.abc import Callable
 
 from ..base import linux
 from ..model.errors import Refusal
-from ..model.plan import LIB, Plan
+from ..model.plan import LIB, LIB32, Plan, Tree
+from ..model.spec import CDI_HOME
 from . import loader, trees
 from .image import FOLDER, Image
 from .places import HOMES, Places
@@ -24,31 +26,43 @@ def present_at(image: Image) -> str:
 def add(plan: Plan, target: Target, sources: dict[str, int]) -> None:
     image = target.image
     home, mount_point = _find_home(image)
-    target.own(mount_point)
     # All work on the image comes first: once mounted, our tree hides what the image keeps there.
-    places = Places(image, home)
-    folder = image.library_folder()
-    exports = {
-        path: list(dict.fromkeys(place.replace(LIB, folder, 1) for place in wanted))
-        for path, wanted in plan.exports.items()
-    }
-    missing, taken = places.renew([p for wanted in exports.values() for p in wanted], plan.defaults)
-    for place in taken:
-        plan.driver.files[f"manifests{place}"] = plan.defaults[place].encode()
-        exports[f"manifests{place}"] = [place]
-    faults = _write(image, missing | plan.overrides)
+    places, exports = Places(image, home, plan.driver), _exports(plan, image)
+    places.renew([place for wanted in exports.values() for place in wanted], plan.texts)
+    faults = supply(places, plan)
     unlinked = _link(places, exports)
     if plan.libraries:
-        loader.register(plan, target, places, unlinked)
-    plan.driver.links |= places.detours
-
-    linux.move_mount(tmpfs := target.new_tmpfs(), mount_point)
-    os.mknod(STAMP, 0o444, dir_fd=tmpfs)
-    trees.fill(tmpfs, plan.driver, sources)
+        loader.register(plan, places, unlinked)
+    plan.driver.files[STAMP] = b""
+    tmpfs = trees.mount(plan.driver, sources, target.own(mount_point), target)
     programs = [path for path, e in unlinked.items() if e.errno == errno.EROFS and "bin/" in path]
     if programs and _mount_programs(target, tmpfs):
         unlinked = {path: fault for path, fault in unlinked.items() if path not in programs}
     _note(plan, faults | {exports[path][0]: fault for path, fault in unlinked.items()})
+
+
+def add_without_mounts(plan: Plan, image: Image) -> None:
+    """For a sandbox such as gVisor, where our CDI spec mounts the files. Taken names stay so."""
+    places, links = Places(image, CDI_HOME, Tree()), plan.driver.links
+
+    def end(path: str) -> str:
+        return end(os.path.join(os.path.dirname(path), links[path])) if path in links else path
+
+    for path, wanted in _exports(plan, image).items():
+        for place in filter(places.is_free, wanted if end(path).startswith("/") else ()):
+            _attempt(places.link, place, end(path))
+    for place in filter(places.is_free, plan.texts):
+        _attempt(places.supply, place, plan.texts[place].encode())
+
+
+def _exports(plan: Plan, image: Image) -> dict[str, list[str]]:
+    wide, narrow = image.library_folder(), "/usr/lib32"
+    if wide.endswith("-linux-gnu") or not image.stat(narrow):
+        narrow = "/usr/lib" if wide == "/usr/lib64" else "/usr/lib/i386-linux-gnu"
+    return {
+        path: list(dict.fromkeys(p.replace(LIB, wide, 1).replace(LIB32, narrow, 1) for p in wanted))
+        for path, wanted in plan.exports.items()
+    }
 
 
 def _find_home(image: Image) -> tuple[str, int]:
@@ -63,17 +77,11 @@ def _find_home(image: Image) -> tuple[str, int]:
     raise Refusal(cause, "give it a tmpfs at /dev")
 
 
-def _write(image: Image, texts: dict[str, str]) -> dict[str, OSError]:
-    faults = {}
-    for place, text in texts.items():
-        try:
-            above = os.fstat(image.folder(os.path.dirname(place)))
-            # Whoever could have made this file in a fresh image may write over ours.
-            open_to_users = above.st_mode & 0o022 or above.st_uid != os.fstat(image.root).st_uid
-            image.write(place, text.encode(), 0o666 if open_to_users else 0o644)
-        except OSError as error:
-            faults[place] = error
-    return faults
+def supply(places: Places, plan: Plan) -> dict[str, OSError]:
+    """Returns the places that could not be written."""
+    texts = {p: text for p, text in plan.stand_ins.items() if not places.is_free(p)} | plan.texts
+    tried = {place: _attempt(places.supply, place, text.encode()) for place, text in texts.items()}
+    return {place: fault for place, fault in tried.items() if fault}
 
 
 def _link(places: Places, exports: dict[str, list[str]]) -> dict[str, OSError]:
@@ -83,17 +91,18 @@ def _link(places: Places, exports: dict[str, list[str]]) -> dict[str, OSError]:
     """
     unlinked = {}
     for path, wanted in exports.items():
-        faults = [fault for place in wanted if (fault := _try_link(places, place, path))]
+        to = f"{places.home}/{path}"
+        faults = [fault for place in wanted if (fault := _attempt(places.link, place, to))]
         if len(faults) == len(wanted) and (
-            not path.startswith("bin/") or _try_link(places, f"/usr/local/s{path}", path)
+            not path.startswith("bin/") or _attempt(places.link, f"/usr/local/s{path}", to)
         ):
             unlinked[path] = faults[0]
     return unlinked
 
 
-def _try_link(places: Places, place: str, path: str) -> OSError | None:
+def _attempt[T](step: Callable[[str, T], None], place: str, content: T) -> OSError | None:
     try:
-        places.link(place, path)
+        step(place, content)
     except OSError as error:
         return error
     return None

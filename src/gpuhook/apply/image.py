@@ -57,13 +57,16 @@ class Image:
             return error.errno == errno.EXDEV
         return False
 
-    def stat(self, path: str) -> os.stat_result | None:
+    def stat(self, path: str, flags: int = 0) -> os.stat_result | None:
         """What the container will find at `path`, even in a volume."""
         try:
-            with files.Descriptor(self.open(path, os.O_PATH, cross_mounts=True)) as fd:
+            with files.Descriptor(self.open(path, os.O_PATH | flags, cross_mounts=True)) as fd:
                 return os.fstat(fd)
         except OSError:
             return None
+
+    def lstat(self, path: str) -> os.stat_result | None:
+        return self.stat(path, os.O_NOFOLLOW)
 
     def library_folder(self) -> str:
         """Where this kind of image keeps its libraries, and its loader looks unasked."""
@@ -106,6 +109,8 @@ class Image:
         """Where the link at `path` leads. Empty if there is none."""
         above, name = os.path.split(path)
         try:
+            if above in self._folders:
+                return os.readlink(name, dir_fd=self._folders[above])
             with files.Descriptor(self.open(above)) as folder:
                 return os.readlink(name, dir_fd=folder)
         except OSError:

@@ -4,46 +4,41 @@ import os
 
 from ..base import elf, files
 from ..base.ldcache import Cache, sort_key
-from ..model.spec import clean
-from . import driver, loader
-from .image import Image
-from .places import put_link
-from .target import Target
+from ..model.spec import Spec, clean
+from . import loader
+from .places import Places
 
 CONF = "/etc/ld.so.conf.d/00-gpuhook-cdi.conf"
 Entry = tuple[str, int, str]  # name, flags and path, as the cache has them
 
 
-def register(preferred: list[str], folders: list[str], target: Target) -> None:
+def register(preferred: list[str], folders: list[str], places: Places, spec: Spec) -> None:
     """Of two libraries with one name, that of the earlier folder wins.
 
     The `preferred` ones come first. They are the image's own, and named to its loader already.
     """
-    image = target.image
-    # Where our own hook has served the container, the cache is a link to its mount.
-    home = driver.present_at(image)
-    data = home and image.read(f"{home}/ld.so.cache", loader.MAX_CACHE, mounted=True)
-    cache = Cache(data or image.read(loader.CACHE, loader.MAX_CACHE) or b"")
-    places = [os.path.split(clean(mount.destination)) for mount in target.spec.mounts]
+    image, cache = places.image, Cache(places.read(loader.CACHE))
+    points = [os.path.split(clean(mount.destination)) for mount in spec.mounts]
     entries: list[Entry] = []
     new = []
     for folder in dict.fromkeys(map(clean, [*preferred, *folders])):
-        mounted = [name for above, name in places if above == folder]
+        mounted = [name for above, name in points if above == folder]
         # The cache has the image's own libraries of such a folder, which can be thousands.
         is_known = folder == image.library_folder() or cache.has_folder(folder)
         is_known &= folder not in preferred
         new += [] if is_known or folder in preferred else [folder]
         own = image.names(folder, mounted=True) if not is_known or image.is_mounted(folder) else []
         names = [*mounted, *sorted(own, key=lambda name: sort_key(os.fsencode(name)), reverse=True)]
-        entries += _entries(folder, names, image, cache, home)
+        entries += _entries(folder, names, places, cache)
     if entries:
-        image.write(loader.CACHE, cache.merged(entries, [])[0])
+        places.supply(loader.CACHE, cache.merged(entries, [])[0])
     listed = (image.read(CONF, loader.MAX_CONF) or b"").decode(errors="replace").splitlines()
     if new := [folder for folder in new if folder not in listed]:
         loader.name_folders(image, CONF, [*listed, *new])
 
 
-def _entries(folder: str, names: list[str], image: Image, cache: Cache, home: str) -> list[Entry]:
+def _entries(folder: str, names: list[str], places: Places, cache: Cache) -> list[Entry]:
+    image, home = places.image, places.home
     found: dict[str, Entry] = {}
     for name in (name for name in names if name.startswith(("lib", "ld-")) and ".so" in name):
         if (fd := image.open_regular(f"{folder}/{name}", mounted=True)) is None:
@@ -55,7 +50,7 @@ def _entries(folder: str, names: list[str], image: Image, cache: Cache, home: st
             continue
         if home and any(path.startswith(home) for path in cache.lookup(soname)):
             continue
-        path = f"{folder}/{soname if _link(image, folder, soname, name) else name}"
+        path = f"{folder}/{soname if _link(places, folder, soname, name) else name}"
         found[soname] = (soname, library.flags, path)
         for_builds = f"{soname.partition('.so')[0]}.so"
         if for_builds != soname and image.stat(f"{folder}/{for_builds}"):
@@ -63,15 +58,12 @@ def _entries(folder: str, names: list[str], image: Image, cache: Cache, home: st
     return list(found.values())
 
 
-def _link(image: Image, folder: str, soname: str, name: str) -> bool:
+def _link(places: Places, folder: str, soname: str, name: str) -> bool:
     """Whether `soname` leads to `name` now. A volume is never written to."""
-    there, wanted = image.stat(f"{folder}/{soname}"), image.stat(f"{folder}/{name}")
-    if there and wanted and os.path.samestat(there, wanted):
-        return True
+    there, wanted = (places.image.stat(f"{folder}/{each}") for each in (soname, name))
     try:
-        if there and there.st_size and not image.link_at(f"{folder}/{soname}"):
-            return False  # a file of the image's own
-        put_link(image.folder(folder), soname, name)
+        if not (there and wanted and os.path.samestat(there, wanted)):
+            places.link(f"{folder}/{soname}", name)
     except OSError:
         return False
     return True

@@ -63,7 +63,7 @@ def add(plan: Plan, target: Target, binds: dict[str, int], *, lenient: bool) -> 
         if path not in binds:
             # Nodes do not work on a /dev that was mounted in a user namespace.
             if spare is None:
-                target.hold(spare := target.new_tmpfs())
+                linux.move_mount(spare := target.new_tmpfs(), target.spare_point())
             os.mknod(name, MODE, os.makedev(*numbers), dir_fd=spare)
             # Closed at once: a plan can have thousands of nodes.
             with files.Descriptor(linux.open_tree(name, spare)) as mount:

@@ -1,9 +1,8 @@
-"""Our links and files in the image, placed so that nothing of the image's own is lost.
+"""Our links and files in the image, under one rule: what the image has, only a mount may hide.
 
-What stood at a link's place is kept in the folder that our mount covers, and the link leads to
-that same path. With the mount it finds the driver. Without it, as in a committed image that is
-run with no GPU, it finds the image's own file. A list in that folder lets the next start take
-back what it no longer needs.
+A free name gets a link or a file. A taken one stays the image's: its entry moves to `.NAME.own` in
+the same folder, a link leads there, and we mount over that. So a package can replace the name, and
+wherever the mount is absent, as in a committed image, it leads to what it did before.
 """
 
 import errno
@@ -12,107 +11,114 @@ from stat import S_ISLNK, S_ISREG
 
 from ..base import fastjson, files, linux
 from ..model.errors import Refusal
-from ..model.plan import HOME
+from ..model.plan import HOME, Tree
+from ..model.spec import CDI_HOME
 from .image import Image
 
 # The second serves a root that is mounted read-only, or has a volume in the way.
 HOMES = (HOME, "/dev/gpuhook")
-KEPT = "image"
-LIST = "placed.json"
-MAX_FILE = 1 << 20
+OURS = tuple(f"{home}/" for home in (*HOMES, CDI_HOME))
+LIST = "placed.json"  # below our mount: what the next start may take back
+MAX_FILE = 16 << 20
 MAX_PLACES = 8192
-_OURS = tuple(f"{home}/" for home in HOMES)
+
+
+def aside(name: str) -> str:
+    """No loader's pattern matches it."""
+    return f".{name}.own"
 
 
 class Places:
-    """Use it before our mount covers `home`."""
+    """Use it before our mount covers `home`. Mounting `tree` then covers the taken names."""
 
-    def __init__(self, image: Image, home: str) -> None:
-        self.image = image
-        self.home = home
-        self.detours: dict[str, str] = {}  # links that our mount needs, where a kept file lies
+    def __init__(self, image: Image, home: str, tree: Tree) -> None:
+        self.image, self.home, self.tree = image, home, tree
         self.withdrawn: list[str] = []  # an earlier start's links, which are gone now
 
-    def renew(self, links: list[str], defaults: dict[str, str]) -> tuple[dict[str, str], list[str]]:
-        """Take back what is outdated, and list what comes.
+    def link(self, place: str, target: str) -> None:
+        above, _, name = place.rpartition("/")
+        folder = self.image.folder(above or "/")
+        try:
+            os.symlink(target, name, dir_fd=folder)
+        except OSError as error:
+            if error.errno != errno.EEXIST:
+                raise
+            if self.image.link_at(place) == target:
+                return
+            if self.is_free(place):
+                put_link(folder, name, target)
+            # A file of the image's that is named for this very build serves as well as ours.
+            elif "." not in name.partition(".so.")[2] or not self._has_file(place):
+                self._cover(place, target)
 
-        Returns the `defaults` to write, and those to link, where the image has a link to nothing.
-        """
-        old_links, old_files = self._listed()
-        for place, text in old_files.items():
-            if defaults.get(place) != text:
-                self._attempt_withdrawal(place, text)
-        taken = [p for p in defaults if self.image.link_at(p) and not self._has_file(p)]
-        for place in set(old_links).difference(links := links + taken):
-            self._attempt_withdrawal(place, None)
-        missing = {p: text for p, text in defaults.items() if not (p in taken or self._has_file(p))}
-        ours = {p: text for p, text in defaults.items() if p in missing or old_files.get(p) == text}
-        if (links, ours) != (old_links, old_files):
+    def supply(self, place: str, data: bytes) -> None:
+        """A file that entrypoints and packages write too, so it is a file and no link."""
+        if self.is_free(place):
+            above = os.fstat(self.image.folder(os.path.dirname(place)))
+            # Whoever could have made this file in a fresh image may write over ours.
+            open_to_users = (
+                above.st_mode & 0o022 or above.st_uid != os.fstat(self.image.root).st_uid
+            )
+            self.image.write(place, data, 0o666 if open_to_users else 0o644)
+        elif not self.holds(place, data):
+            self._cover(place, data)
+
+    def is_free(self, place: str) -> bool:
+        above, name = os.path.split(place)
+        if (link := self.image.link_at(place)) == aside(name):
+            return not self.image.lstat(f"{above}/{link}")
+        return link.startswith(OURS) or not self.image.lstat(place)
+
+    def holds(self, place: str, data: bytes) -> bool:
+        info = self.image.stat(place)
+        return bool(info and info.st_size == len(data)) and self.read(place) == data
+
+    def read(self, place: str) -> bytes:
+        """What the container will find there, unless that lies in a volume."""
+        above, name = os.path.split(place)
+        link = self.image.link_at(place)
+        ours = f"{above}/{link}" if link == aside(name) else link if link.startswith(OURS) else ""
+        coming = self.tree.files.get(self.tree.covers.get(ours, ""))
+        if ours and not self.image.link_at(ours):
+            return coming or self.image.read(ours, MAX_FILE, mounted=True) or b""
+        return coming or self.image.read(place, MAX_FILE) or b""
+
+    def _has_file(self, place: str) -> bool:
+        info = self.image.lstat(place)
+        return bool(info and S_ISREG(info.st_mode) and info.st_size)
+
+    def _cover(self, place: str, content: str | bytes) -> None:
+        """With a link's target, or with a file's data."""
+        above, name = os.path.split(place)
+        folder = self.image.folder(above)
+        with files.Descriptor(os.open(".", os.O_RDONLY, dir_fd=folder)) as lock:
+            linux.flock(lock)  # containers can share a rootfs, and must not keep each other's link
+            mode, link = os.lstat(name, dir_fd=folder).st_mode, self.image.link_at(place)
+            if not (S_ISLNK(mode) or S_ISREG(mode)):
+                raise OSError(errno.EEXIST, "the image has something else there")
+            if not link and self.image.is_mounted(place):  # by its spec, which knows best
+                return
+            if link == aside(name) or _set_aside(folder, name):
+                place = f"{above}/{aside(name)}"
+        self.tree.cover(place, content)
+
+    def renew(self, links: list[str], texts: dict[str, str]) -> None:
+        """Take back what an earlier start placed and this one does not, and list what comes."""
+        old_links, old_texts = self._listed()
+        for place in {*old_links, *old_texts}.difference(links):
+            if place not in old_texts or old_texts[place] != texts.get(place):
+                self._withdraw(place, old_texts.get(place))
+        ours = {p: text for p, text in texts.items() if old_texts.get(p) == text or self.is_free(p)}
+        if (links, ours) != (old_links, old_texts):
             try:
                 self.image.write(f"{self.home}/{LIST}", fastjson.dumps([links, ours]))
             except OSError:  # then the places cannot be written either, and each will say why
                 pass
-        return missing, taken
-
-    def link(self, place: str, path: str) -> None:
-        """Lead `place` to `path` on our mount."""
-        above, _, name = place.rpartition("/")
-        folder = self.image.folder(above or "/")
-        try:
-            os.symlink(f"{self.home}/{path}", name, dir_fd=folder)
-            return
-        except FileExistsError:
-            pass
-        with files.Descriptor(self.image.open(self.home, os.O_RDONLY | os.O_DIRECTORY)) as lock:
-            linux.flock(lock)  # containers can share a rootfs, and must not keep each other's link
-            self._replace(place, folder, path)
-
-    def keep_link(self, path: str, target: str) -> None:
-        """Let `path` on our mount lead to the image's `target` whenever the mount is absent."""
-        above, name = os.path.split(f"{self.home}/{path}")
-        put_link(self.image.folder(above), name, target)
-
-    def _replace(self, place: str, folder: int, path: str) -> None:
-        above, name = os.path.split(place)
-        info = os.lstat(name, dir_fd=folder)
-        present = os.readlink(name, dir_fd=folder) if S_ISLNK(info.st_mode) else ""
-        target = f"{self.home}/{path}"
-        if self._kept_name(present):
-            target = present
-        elif not present and not S_ISREG(info.st_mode):
-            raise OSError(errno.EEXIST, "the image has something else there")
-        elif info.st_size and not present.startswith(_OURS):  # a bind leaves an empty file
-            # The image has this very build, which overlayfs would copy to keep it aside.
-            same_build = not present and name.partition(".so.")[2].count(".") > 0
-            if same_build or (not present and self.image.is_mounted(place)):
-                return
-            if self.home != HOME:
-                raise OSError(errno.EEXIST, "the image has its own")
-            kept = place.replace("/", "!")
-            if present:
-                self.keep_link(f"{KEPT}/{kept}", os.path.join(above, present))
-            else:
-                keep = self.image.folder(f"{HOME}/{KEPT}")
-                files.remove(kept, keep)
-                os.link(name, kept, src_dir_fd=folder, dst_dir_fd=keep, follow_symlinks=False)
-            target = f"{HOME}/{KEPT}/{kept}"
-        if target != present:
-            put_link(folder, name, target)
-        if kept := self._kept_name(target):
-            self.detours[f"{KEPT}/{kept}"] = f"../{path}"
-
-    def _kept_name(self, target: str) -> str:
-        above, _, name = target.rpartition("/")
-        return name if above == f"{self.home}/{KEPT}" and name.startswith("!") else ""
-
-    def _has_file(self, place: str) -> bool:
-        info = self.image.stat(place)
-        return bool(info and info.st_size)
 
     def _listed(self) -> tuple[list[str], dict[str, str]]:
         """The list is the image's, so it can say anything."""
         try:
-            links, texts = fastjson.loads(self.image.read(f"{self.home}/{LIST}", MAX_FILE) or b"[]")
+            links, texts = fastjson.loads(self.image.read(f"{self.home}/{LIST}", 1 << 20) or b"[]")
             words = [*links, *texts.keys(), *texts.values()]
             if len(words) <= MAX_PLACES and all(isinstance(word, str) for word in words):
                 return list(links), texts
@@ -120,23 +126,33 @@ class Places:
             pass
         return [], {}
 
-    def _attempt_withdrawal(self, place: str, text: str | None) -> None:
+    def _withdraw(self, place: str, text: str | None) -> None:
         """Remove our link, or our file with `text`, unless the container has changed it."""
         above, name = os.path.split(place)
         try:
             with files.Descriptor(self.image.open(above)) as folder:
-                if text is not None:
-                    if self.image.read(place, MAX_FILE) == text.encode():
-                        os.unlink(name, dir_fd=folder)
-                elif kept := self._kept_name(target := os.readlink(name, dir_fd=folder)):
-                    keep = self.image.folder(f"{HOME}/{KEPT}")
-                    os.rename(kept, name, src_dir_fd=keep, dst_dir_fd=folder)
+                if (link := self.image.link_at(place)) == aside(name):
+                    os.rename(link, name, src_dir_fd=folder, dst_dir_fd=folder)
                     self.withdrawn.append(f"{self.home}/lib/{name}")
-                elif target.startswith(_OURS):
+                elif link.startswith(OURS) or (text and self.holds(place, text.encode())):
                     os.unlink(name, dir_fd=folder)
-                    self.withdrawn += [place, target]
+                    self.withdrawn += [place, link]
         except OSError, ValueError, Refusal:
             pass
+
+
+def _set_aside(folder: int, name: str) -> bool:
+    """At no moment is the name missing. False where it cannot move, as in a read-only root."""
+    try:
+        put_link(folder, aside(name), aside(name))
+        try:
+            linux.exchange(name, aside(name), folder)
+        except OSError:
+            os.unlink(aside(name), dir_fd=folder)
+            raise
+    except OSError:
+        return False
+    return True
 
 
 def put_link(folder: int, name: str, target: str) -> None:

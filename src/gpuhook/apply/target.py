@@ -62,6 +62,13 @@ class Target(files.Owner):
         self.image.own_mounts = self._own_mounts()
         return True
 
+    def bare_image(self) -> Image:
+        """Without the mounts in it. Call from inside."""
+        return Image(self.own(linux.open_tree("", self.image.root)), self._descriptors, self)
+
+    def hosts_image(self) -> Image:
+        return Image(self.own(os.open(self.spec.rootfs(), FOLDER)), self._descriptors, self)
+
     def enter(self) -> None:
         """Act in its mount namespace, creating files as its root."""
         # A stray import must fail, and not load the container's code.
@@ -107,15 +114,14 @@ class Target(files.Owner):
                     raise
         return self.own(linux.fsmount("tmpfs", {"mode": "755"}))
 
-    def hold(self, mount: int) -> None:
-        """Attach `mount` out of the way, so that parts of it can be bound. Call from inside."""
+    def spare_point(self) -> int:
+        """Where a mount is out of the way, so that parts of it can be bound. Call from inside."""
         for place in SPARE_PLACES:
             above, name = os.path.split(place)
             try:
                 folder = self.own(self.image.open(above))
                 files.make(name, S_IFDIR | 0o500, folder)
-                point = self.own(openat2(folder, name, FOLDER, RESOLVE_NO_SYMLINKS))
-                return linux.move_mount(mount, point)
+                return self.own(openat2(folder, name, FOLDER, RESOLVE_NO_SYMLINKS))
             except OSError as error:
                 fault = error
         cause = f"cannot make {' or '.join(SPARE_PLACES)} in the container: {fault.strerror}"

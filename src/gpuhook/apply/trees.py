@@ -1,11 +1,12 @@
 """Build one of the plan's trees: a tmpfs of our own, with host files bound into it."""
 
 import os
-from stat import S_ISDIR
+from stat import S_IFDIR, S_ISDIR
 
 from ..base import files, linux
 from ..model.errors import Refusal
 from ..model.plan import Tree
+from .image import Image
 from .target import Target
 
 SEALED = linux.MOUNT_ATTR_RDONLY | linux.MOUNT_ATTR_NOSUID | linux.MOUNT_ATTR_NODEV
@@ -21,35 +22,42 @@ def open_sources(tree: Tree, owner: files.Owner) -> dict[str, int]:
         raise Refusal(cause, "start it again once the driver is installed") from None
 
 
-def fill(tmpfs: int, tree: Tree, sources: dict[str, int]) -> None:
-    """`tmpfs` is attached already: before Linux 6.15 nothing can be mounted on a detached one."""
-    made = {""}
+def mount(tree: Tree, sources: dict[str, int], point: int, target: Target) -> int:
+    """Returns its tmpfs. That is read-only from the first moment at which the container sees it."""
+    tmpfs, made = target.new_tmpfs(), {""}
     for path in (*tree.files, *tree.links, *sources):
         _make_folder(tmpfs, path.rpartition("/")[0], made)
     for path, data in tree.files.items():
-        files.create(path, data, 0o444, tmpfs)
-    for path, target in tree.links.items():
-        os.symlink(target, path, dir_fd=tmpfs)
+        files.create(path, data, 0o644, tmpfs)
+    for path, link in tree.links.items():
+        os.symlink(link, path, dir_fd=tmpfs)
     for path, source in sources.items():
-        if S_ISDIR(os.fstat(source).st_mode):
-            os.mkdir(path, 0o755, dir_fd=tmpfs)
-        else:
-            os.mknod(path, 0o444, dir_fd=tmpfs)
-        if path in tree.mounts:
-            linux.move_mount(source, tmpfs, path)
+        files.make(path, S_IFDIR | 0o755 if S_ISDIR(os.fstat(source).st_mode) else 0o444, tmpfs)
+    linux.mount_setattr(tmpfs, SEALED)
+    linux.move_mount(tmpfs, point)  # before Linux 6.15 nothing can be mounted on a detached one
+    for path in tree.mounts:
+        linux.move_mount(sources[path], tmpfs, path)
     linux.mount_setattr(tmpfs, SEALED)
     for path in tree.shared:
         linux.mount_setattr(sources[path], SEALED ^ linux.MOUNT_ATTR_RDONLY)
         linux.move_mount(sources[path], tmpfs, path)
+    for place, path in tree.covers.items():
+        with files.Descriptor(linux.open_tree(path, tmpfs)) as cover:
+            linux.mount_setattr(cover, 0, linux.MOUNT_ATTR_RDONLY)  # entrypoints write manifests
+            _cover(place, cover, target.image)
+    return tmpfs
 
 
-def cover_file(file: int, data: bytes, target: Target) -> None:
-    """Mount a read-only file with `data` over the one that `file` holds open."""
-    target.hold(spare := target.new_tmpfs())
-    files.create("file", data, 0o444, spare)
-    copy = target.own(linux.open_tree("file", spare))
-    linux.mount_setattr(copy, SEALED)
-    linux.move_mount(copy, file)
+def _cover(place: str, cover: int, image: Image) -> None:
+    above, name = os.path.split(place)
+    in_proc = place.startswith("/proc/")  # which is a mount, and no volume
+    folder = files.Descriptor(image.open(above, cross_mounts=in_proc))
+    with folder, files.Descriptor(os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder)) as point:
+        try:
+            linux.umount(name, folder)  # an earlier cover
+        except OSError:
+            return linux.move_mount(cover, point)
+    _cover(place, cover, image)
 
 
 def _make_folder(tmpfs: int, path: str, made: set[str]) -> None:

@@ -30,7 +30,7 @@ def command(words: tuple[str, ...]) -> None:
 
 
 @click.command()
-@click.option("--output", envvar="NVIDIA_CTK_CDI_OUTPUT_FILE_PATH", help="Else stdout.")
+@click.option("--output", help="Else stdout.")
 @click.option("--format", "form", type=click.Choice(["yaml", "json"], False), default="yaml")
 @click.option("--vendor", "--cdi-vendor", default="nvidia.com")
 @click.option("--class", "--cdi-class", "kind", default="gpu")
@@ -63,3 +63,5 @@ generate.params += [
     click.Option([f"--{name}", re.sub(r"\W", "_", name)], multiple=True, hidden=True)
     for name in (*ctk.SETTINGS, *ctk.NEEDLESS.split())
 ]
+for option in generate.params:
+    option.envvar = ctk.VARIABLES.get(option.opts[0][2:])

@@ -32,5 +32,9 @@ def of(decision: Decision, spec: Spec, host: Host) -> Edits:
         allowed = Allowed(spec.rules)
         if not host.rootless:  # which has no device cgroup
             edits.rules = [pair for pair in plan.numbers() if pair not in allowed]
+        # No socket: it goes with its daemon, and a missing file would stop every start.
+        edits.files = {
+            p: file for p, file in plan.driver.mounts.items() if not p.startswith("run/")
+        }
         edits.hooks.append(hook_entry())
     return edits

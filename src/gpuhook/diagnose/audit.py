@@ -23,7 +23,7 @@ def report(host: Host) -> Audit:
     found = Audit(ok=True, served_by_others=0, under_its_runtime=0, losses=[])
     items = [item for item in inventory.take(host, patient=False) if item.numbers]
     for container in running.containers():
-        if all("/gpuhook/" in p for p in inventory.driver_mounts(container.pid)):
+        if all("/gpuhook" in p for p in inventory.driver_mounts(container.pid)):
             continue  # it has no driver, or has it from us alone
         try:
             config = bundle.read_config(path := f"{container.bundle}/config.json")

@@ -20,6 +20,7 @@ class Mount:
     hostPath: str
     containerPath: str
     options: list[str] | None = None
+    type: str = ""
 
 
 @dataclass

@@ -43,4 +43,5 @@ class Edits:
         self.nodes: dict[str, Pair] = {}
         self.host_paths: dict[str, str] = {}  # for the nodes that the host has too
         self.mounts: list[Mount] = []  # markers: each in place of any other at its path
+        self.files: dict[str, str] = {}  # the driver's: each path in its tree, and on the host
         self.hooks: list[HookEntry] = []

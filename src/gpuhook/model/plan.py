@@ -5,6 +5,7 @@ from .rules import Numbers, Pair
 
 HOME = "/usr/lib/gpuhook"
 LIB = "$LIB"  # at the start of a place: the folder in which this image keeps its libraries
+LIB32 = "$32"
 
 
 class Gpu:
@@ -31,6 +32,15 @@ class Tree:
         self.links: dict[str, str] = {}
         self.mounts: dict[str, str] = {}  # read-only binds of host paths
         self.shared: dict[str, str] = {}  # writable binds of host folders
+        self.covers: dict[str, str] = {}  # places in the image, and the file or link to mount there
+
+    def cover(self, place: str, content: str | bytes) -> None:
+        """With a link's target, or with a file's data."""
+        self.covers[place] = path = f"covers/{len(self.files) + len(self.links)}"
+        if isinstance(content, str):
+            self.links[path] = content
+        else:
+            self.files[path] = content
 
 
 class HostNode:
@@ -59,9 +69,8 @@ class Plan:
         self.driver = Tree()  # mounted at HOME
         self.procfs: dict[str, Tree] = {}  # mounted over these folders of /proc
         self.exports: dict[str, list[str]] = {}  # a path in `driver`, and the places of its links
-        # Small files that entrypoints and packages write too, so they are files and not links.
-        self.defaults: dict[str, str] = {}  # the image's own file wins
-        self.overrides: dict[str, str] = {}  # about this one start, so ours wins
+        self.texts: dict[str, str] = {}  # small files, such as manifests, by their places
+        self.stand_ins: dict[str, str] = {}  # the same, but only where the image has its own
         self.libraries: dict[str, int] = {}  # a path in `driver`, and its loader cache flags
         self.image_needs: dict[str, str] = {}  # libraries that the image must bring, and what for
         self.notes: list[Note] = []
@@ -79,7 +88,7 @@ class Plan:
             self.node_links[f"/dev/dri/by-path/pci-{address}-{kind}"] = f"../{name}"
 
     def leave_files_out(self) -> None:
-        self.driver, self.procfs, self.libraries = Tree(), {}, {}
+        self.driver, self.procfs, self.libraries, self.exports = Tree(), {}, {}, {}
 
     def view_of(self, folder: str) -> Tree:
         return self.procfs.setdefault(folder, Tree())

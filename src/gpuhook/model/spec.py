@@ -6,6 +6,7 @@ from .errors import Refusal, quoted
 from .rules import Allowed, Numbers, Pair, Rule
 
 MAX_IDS = 4096
+CDI_HOME = "/usr/lib/gpuhook-cdi"  # a tmpfs, on which our CDI specs mount markers and the driver
 
 
 class Mount:
@@ -24,7 +25,13 @@ class Spec:
     def __init__(self, env: list[str], mounts: list[Mount]) -> None:
         # containerd repeats names, and the last one wins.
         self.env = {name: value for name, _, value in (entry.partition("=") for entry in env)}
-        self.mounts = mounts
+        self.mounts: list[Mount] = []
+        self.driver_files: dict[str, str] = {}  # where our CDI spec has mounted each host file
+        for mount in mounts:
+            if mount.destination.startswith(f"{CDI_HOME}/") and mount.source != "/dev/null":
+                self.driver_files[mount.source] = mount.destination
+            else:
+                self.mounts.append(mount)
         self.nodes: list[tuple[str, Pair]] = []  # the character devices that the engine makes
         self.rules: list[Rule] = []  # the engine's own
         self.our_rules: list[Rule] = []  # those that the shim has added after them
@@ -102,7 +109,7 @@ def markers(spec: Spec, folder: str) -> list[tuple[str, Mount]]:
         if "null" in mount.source  # spares most mounts the cleaning
         and mount.source.startswith("/")
         and clean(mount.source) == "/dev/null"
-        and (place := clean(mount.destination)).startswith(f"{folder}/")
+        and (place := clean(mount.destination).removeprefix(CDI_HOME)).startswith(f"{folder}/")
     ]
 
 

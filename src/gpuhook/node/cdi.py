@@ -15,12 +15,12 @@ from ..host import Host
 from ..model.cdi import CdiSpec, ContainerEdits, Device, Hook, Mount, Node
 from ..model.decision import Edits
 from ..model.errors import Refusal
-from ..model.spec import Spec
+from ..model.spec import CDI_HOME, Spec
 from ..oci.entry import STAGES, is_our_hook
 from ..start.prepare import admit_on_ready_host
 from ..vendors import VENDORS, Vendor, inventory
 
-MARKER_OPTIONS = ["ro", "nosuid", "bind"]
+BIND = ["ro", "nosuid", "nodev", "bind"]
 FOLDERS = (Path("/etc/cdi"), Path("/var/run/cdi"))
 
 
@@ -56,7 +56,11 @@ def _spec(vendor: Vendor, items: list[inventory.Item], host: Host) -> CdiSpec:
     made = {markers: edits_for(markers) for markers in dict.fromkeys(members.values())}
     hooks = [Hook(STAGES[0], **hook) for hook in made["all",].hooks]
     devices = [Device(name, _device(made[markers])) for name, markers in members.items()]
-    return CdiSpec("0.5.0", vendor.cdi_kind, devices, ContainerEdits(vendor.cdi_env, hooks=hooks))
+    # All lies on a tmpfs, so that no mount point is left in the image, or in a volume over /run.
+    mounts = [Mount("tmpfs", CDI_HOME, ["nosuid", "nodev", "mode=755", "size=64k"], "tmpfs")]
+    mounts += [Mount(file, f"{CDI_HOME}/{path}", BIND) for path, file in made["all",].files.items()]
+    common = ContainerEdits(vendor.cdi_env, mounts=mounts, hooks=hooks)
+    return CdiSpec("0.5.0", vendor.cdi_kind, devices, common)
 
 
 def _device(made: Edits) -> ContainerEdits:
@@ -64,7 +68,7 @@ def _device(made: Edits) -> ContainerEdits:
         Node(path, "c", major, minor, "rwm", 0o666, made.host_paths.get(path, ""))
         for path, (major, minor) in made.nodes.items()
     ]
-    mounts = [Mount(mount.source, mount.destination, MARKER_OPTIONS) for mount in made.mounts]
+    mounts = [Mount(mount.source, CDI_HOME + mount.destination, BIND) for mount in made.mounts]
     return ContainerEdits(deviceNodes=nodes, mounts=mounts)
 
 

@@ -23,7 +23,7 @@ class State:
     def __init__(self, fields: dict[str, object]) -> None:
         self.id = None if fields.get("id") is None else str(fields["id"])
         self.pid = pid if type(pid := fields.get("pid")) is int else None
-        self.has_stopped = fields.get("status") == "stopped"
+        self.has_stopped = fields.get("status") == "stopped" and not self.pid  # else: a restore
         folder, root = fields.get("bundle"), fields.get("root")
         self.is_cruns = isinstance(root, str)  # no other's state has a "root"
         # crun loses its working folder when it makes devices for a user namespace, and reports
@@ -104,10 +104,11 @@ def to_spec(config: Config, path: str) -> Spec:
     env = get(process, "process.", "env", list)
     if any(type(entry) is not str for entry in env):  # the quick test first: it can be long
         env = [entry for _, entry in items(process, "process.", "env", str)]
-    spec = Spec(env, [])
+    mounts = []
     for at, mount in items(config, "", "mounts", dict):
         source, place, kind = (get(mount, at, k, str) for k in ("source", "destination", "type"))
-        spec.mounts.append(Mount(source, place, kind, get(mount, at, "options", list)))
+        mounts.append(Mount(source, place, kind, get(mount, at, "options", list)))
+    spec = Spec(env, mounts)
     for at, node in items(linux, "linux.", "devices", dict):
         numbers = (get(node, at, "major", int) or 0, get(node, at, "minor", int) or 0)
         if get(node, at, "type", str) in ("c", "u"):

@@ -6,11 +6,13 @@ Where our own hook has served that container, what it has put there stays.
 import errno
 import os
 
-from ..apply import driver, libraries, loader, trees
-from ..apply.places import put_link
+from ..apply import committed, driver, libraries, loader, trees
+from ..apply.image import Image
+from ..apply.places import Places, put_link
 from ..apply.target import Target
 from ..base import deadline, files, linux
 from ..model.errors import Refusal, printable, quoted
+from ..model.plan import Tree
 from ..model.spec import Spec, clean
 from ..model.step import Step
 from ..oci import stderr
@@ -41,9 +43,11 @@ def run(calls: list[Step], state: State, spec: Spec, *, are_all: bool) -> None:
         target.confine()
         os.stat(spec.rootfs())  # to name it, if it is missing
         target.open_image()
+        committed.mend(target)
+        places = Places(target.image, driver.present_at(target.image), Tree())
         for call in calls:
             try:
-                STEPS[call.command](call, target)
+                STEPS[call.command](call, places, spec)
             except OSError as error:
                 cause = f"{call.command} cannot write {error.filename}: {error.strerror}"
                 remedy = "leave that place free of volumes and dangling links"
@@ -51,77 +55,74 @@ def run(calls: list[Step], state: State, spec: Spec, *, are_all: bool) -> None:
                     cause = f"{call.command} finds the container's root read-only already"
                     remedy = "use runc or a newer crun, or gpuhook's own CDI spec"
                 raise Refusal(cause, remedy) from None
+        if places.tree.covers:
+            trees.mount(places.tree, {}, target.spare_point(), target)
         if are_all and (dev := target.image.own_mounts.get("/dev")):
             put_link(dev, DONE, spec.rootfs())
 
 
-def _create_symlinks(call: Step, target: Target) -> None:
-    image = target.image
-    home = driver.present_at(image)
+def _create_symlinks(call: Step, places: Places, spec: Spec) -> None:
+    image, home = places.image, places.home
     for link in call.each("link"):
         if link.count("::") != 1:
             raise Refusal(f"--link {quoted(link)} is not TARGET::LINK", REMEDY)
-        to, place = link.split("::")
-        above, name = os.path.split(place := clean(place))
+        to, place = link.partition("::")[0], clean(link.partition("::")[2])
         try:
-            present = image.link_at(place)
-            if present != to and not (home and present.startswith(f"{home}/")):
-                put_link(image.folder(above), name, to)
+            if not (home and image.stat(place)):
+                places.link(place, to)
         except OSError as error:
             if error.errno == errno.EROFS:
                 raise
             if error.errno != errno.EXDEV:
                 cause = f"cannot make the link {quoted(place)}: {error.strerror}"
                 raise Refusal(cause, "leave that place writable, and free of folders") from None
-            os.write(
-                2, printable(f"gpuhook: {place} is skipped: it is in a volume").encode() + b"\n"
-            )
+            os.write(2, f"gpuhook: {printable(place)} is skipped: it is in a volume\n".encode())
 
 
-def _update_ldcache(call: Step, target: Target) -> None:
-    compat = (target.image.read(COMPAT_CONF, loader.MAX_CONF) or b"").decode(errors="replace")
-    libraries.register(compat.splitlines()[:1], call.each("folder"), target)
+def _update_ldcache(call: Step, places: Places, spec: Spec) -> None:
+    compat = (places.image.read(COMPAT_CONF, loader.MAX_CONF) or b"").decode(errors="replace")
+    libraries.register(compat.splitlines()[:1], call.each("folder"), places, spec)
 
 
-def _enable_cuda_compat(call: Step, target: Target) -> None:
+def _enable_cuda_compat(call: Step, places: Places, spec: Spec) -> None:
     """The choice is left in a file, for update-ldcache and for the container's own ldconfig."""
-    image, folder = target.image, call.last("cuda-compat-container-root") or catalog.COMPAT
+    image, folder = places.image, call.last("cuda-compat-container-root") or catalog.COMPAT
     version, cuda = call.last("host-driver-version"), call.last("host-cuda-version")
-    if not (version or cuda) or driver.present_at(image) or not image.names(folder):
+    if not (version or cuda) or places.home or not image.names(folder):
         return
-    host = Host.current(in_containers_user_namespace="user" in target.spec.namespaces)
+    host = Host.current(in_containers_user_namespace="user" in spec.namespaces)
     host.read_settings(checked=True)
-    if compat.wins(image, folder, version, cuda, _minors(target), host):
+    if compat.wins(image, folder, version, cuda, _minors(places.image), host):
         loader.name_folders(image, COMPAT_CONF, [clean(folder)])
     elif image.stat(COMPAT_CONF):  # from a start on another driver
         files.remove(os.path.basename(COMPAT_CONF), image.folder(os.path.dirname(COMPAT_CONF)))
 
 
-def _disable_device_node_modification(_call: Step, target: Target) -> None:
-    if (fd := target.image.open_regular(catalog.PARAMS, mounted=True)) is not None:
-        params = os.read(target.own(fd), loader.MAX_CONF).decode(errors="replace")
+def _disable_device_node_modification(_call: Step, places: Places, spec: Spec) -> None:
+    if (fd := places.image.open_regular(catalog.PARAMS, mounted=True)) is not None:
+        params = os.read(fd, loader.MAX_CONF).decode(errors="replace")
         if (changed := catalog.without_node_making(params)) != params:
-            trees.cover_file(fd, changed.encode(), target)
+            places.tree.cover(catalog.PARAMS, changed.encode())
 
 
-def _update_application_profile(_call: Step, target: Target) -> None:
-    if (minors := _minors(target)) and not driver.present_at(target.image):
-        target.image.write(catalog.PROFILE, catalog.profile(minors).encode(), 0o444)
+def _update_application_profile(_call: Step, places: Places, spec: Spec) -> None:
+    if (minors := _minors(places.image)) and not places.home:
+        places.supply(catalog.PROFILE, catalog.profile(minors).encode())
 
 
-def _minors(target: Target) -> set[int]:
-    names = (name for name in target.image.names("/dev", mounted=True) if name.startswith("nvidia"))
-    found = (files.device(target.image.stat(f"/dev/{name}")) for name in names)
+def _minors(image: Image) -> set[int]:
+    names = (name for name in image.names("/dev", mounted=True) if name.startswith("nvidia"))
+    found = (files.device(image.stat(f"/dev/{name}")) for name in names)
     return {pair[1] for pair in found if pair and NVIDIA.may_own(*pair)}
 
 
-def _chmod(call: Step, target: Target) -> None:
+def _chmod(call: Step, places: Places, spec: Spec) -> None:
     mode = call.last("mode").strip()
     if not mode or mode.strip("01234567") or not all(map(str.strip, call.each("path"))):
         raise Refusal(f"chmod needs paths and an octal --mode, not {quoted(mode)}", REMEDY)
     for path in call.each("path"):
         try:
-            target.image.chmod(clean(path), int(mode, 8) & 0o777)
+            places.image.chmod(clean(path), int(mode, 8) & 0o777)
         except OSError:  # missing, or in a volume such as the host's /dev
             pass
 

@@ -19,6 +19,14 @@ SETTINGS = {"driver-root": "driver_root", "dev-root": "device_root"}
 NEEDLESS = """config-search-path mode discovery-mode library-search-path nvidia-cdi-hook-path
 nvidia-ctk-path ldconfig-path disable-hook disable-hooks enable-hook enable-hooks feature-flag
 feature-flags device-name-strategy csv.file csv.ignore-pattern csv.compat-container-root"""
+# The flags that matter, and the variables that set them, as in nvidia-cdi-refresh.env.
+VARIABLES = {
+    "output": "NVIDIA_CTK_CDI_OUTPUT_FILE_PATH",
+    "format": "NVIDIA_CTK_CDI_GENERATE_OUTPUT_FORMAT",
+    "device-id": "NVIDIA_CTK_CDI_GENERATE_DEVICE_IDS",
+} | {flag: f"NVIDIA_CTK_{flag.upper().replace('-', '_')}" for flag in SETTINGS}
+for _flag in ("mode", "vendor", "class", "no-all-device"):
+    VARIABLES[_flag] = f"NVIDIA_CTK_CDI_GENERATE_{_flag.upper().replace('-', '_')}"
 
 
 def check(others: dict[str, tuple[str, ...]], settings: Settings) -> None:

@@ -95,7 +95,7 @@ def openat2(folder: int, path: str, flags: int, resolve: int) -> int:
 def open_tree(path: str, folder: int = AT_FDCWD, *, recursive: bool = False) -> int:
     """A bind mount of `path` that is not yet attached anywhere."""
     clone, no_follow = 0x1, 0x100
-    flags = clone | no_follow | os.O_CLOEXEC | (AT_RECURSIVE if recursive else 0)
+    flags = clone | no_follow | AT_EMPTY_PATH | os.O_CLOEXEC | (AT_RECURSIVE if recursive else 0)
     return syscall(path, 428, folder, os.fsencode(path), flags)
 
 
@@ -106,10 +106,21 @@ def move_mount(mount: int, folder: int, name: str = "") -> None:
     syscall(f"mount {name}".strip(), 429, mount, b"", folder, os.fsencode(name), flags)
 
 
-def mount_setattr(mount: int, attributes: int) -> None:
+def mount_setattr(mount: int, attributes: int, clear: int = 0) -> None:
     """Set `attributes` on a mount and those below it, and end their propagation."""
-    request = pack("QQQQ", attributes, 0, MS_PRIVATE, 0)
+    request = pack("QQQQ", attributes, clear, MS_PRIVATE, 0)
     syscall("mount_setattr", 442, mount, b"", AT_EMPTY_PATH | AT_RECURSIVE, request, len(request))
+
+
+def exchange(one: str, other: str, folder: int) -> None:
+    libc("renameat2", folder, os.fsencode(one), folder, os.fsencode(other), 0x2)
+
+
+def umount(name: str, folder: int) -> None:
+    """It changes the working folder: the call takes no descriptor."""
+    detach, no_follow = 0x2, 0x8
+    os.fchdir(folder)
+    libc("umount2", os.fsencode(name), detach | no_follow)
 
 
 def fsmount(kind: str, options: dict[str, str]) -> int:

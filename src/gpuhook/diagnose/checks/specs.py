@@ -47,7 +47,7 @@ def _stale(parts: dict[str, ContainerEdits], host: Host) -> str:
         if path := health.stale_node(name, _nodes(part), items, host):
             return f"{path} has another number now"
         for source in (mount.hostPath for mount in part.mounts or ()):
-            if not os.path.exists(source):
+            if source.startswith("/") and not os.path.exists(source):
                 return f"{source} is gone"
     return ""
 

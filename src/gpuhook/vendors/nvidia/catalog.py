@@ -54,6 +54,7 @@ PLUG_INS = {
 MANIFEST_FOLDERS = {
     "vulkan/icd.d": "/etc",
     "vulkan/implicit_layer.d": "/etc",
+    "vulkansc/icd.d": "/usr/share",
     "glvnd/egl_vendor.d": "/usr/share",
     "egl/egl_external_platform.d": "/usr/share",
     "X11/xorg.conf.d": "/usr/share",

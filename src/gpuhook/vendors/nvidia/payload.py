@@ -6,7 +6,7 @@ from stat import S_ISDIR, S_ISSOCK
 from ...base import files
 from ...host import Host
 from ...model.errors import Refusal
-from ...model.plan import HOME, LIB, Plan
+from ...model.plan import HOME, LIB, LIB32, Plan
 from . import catalog
 from .procfs import Device
 lazy from .shapes import DriverFiles, Library
@@ -37,7 +37,7 @@ def add(plan: Plan, found: DriverFiles, wanted: set[str], host: Host) -> set[str
         path = f"{plan.driver_version}/{os.path.basename(place)}"
         plan.share(f"firmware/{path}", source, [f"/lib/firmware/nvidia/{path}", place])
     if "lib/libnvidia-opencl.so.1" in plan.libraries:
-        plan.defaults["/etc/OpenCL/vendors/nvidia.icd"] = "libnvidia-opencl.so.1\n"
+        plan.texts["/etc/OpenCL/vendors/nvidia.icd"] = "libnvidia-opencl.so.1\n"
     return allowed
 
 
@@ -87,9 +87,9 @@ def _add_library(plan: Plan, lib: Library) -> None:
             plan.exports[f"{folder}/{alias}"] = [f"{place}/{alias}" for place in places]
     if places and stem in catalog.ESSENTIAL.values():  # for builds that say -L/usr/local/lib
         plan.exports[f"lib/{stem}.so"].append(f"/usr/local/lib/{stem}.so")
-    if places and stem in catalog.PLUG_INS:
-        tops = (place.removesuffix("/vdpau") for place in places)
-        plan.exports[f"lib/{soname}"] += [f"{top}/{catalog.PLUG_INS[stem]}" for top in tops]
+    if plug_in := catalog.PLUG_INS.get(stem):
+        tops = (place.removesuffix("/vdpau") for place in places or [LIB32])
+        plan.exports.setdefault(f"{folder}/{soname}", []).extend(f"{t}/{plug_in}" for t in tops)
 
 
 def prefer(plan: Plan, soname: str, path: str) -> None:
@@ -123,19 +123,23 @@ def add_mps_pipes(plan: Plan, host: Host) -> None:
 
 
 def add_graphics(
-    plan: Plan, found: DriverFiles, devices: list[Device], env: dict[str, str]
+    plan: Plan, found: DriverFiles, devices: list[Device], env: dict[str, str], wanted: set[str]
 ) -> None:
     named = {p for name, value in env.items() if name.startswith("VK_") for p in value.split(":")}
     for path, (text, place) in found["manifests"].items():
         top = catalog.MANIFEST_FOLDERS[os.path.dirname(path)]
-        plan.defaults[f"{top}/{path}"] = text
+        plan.texts[f"{top}/{path}"] = text
         for other in (f"/usr/share/{path}", place):
             # A variable that names Vulkan's manifest also ends the search that would find two.
             if other in named or (top != "/etc" and other.startswith(("/etc/", "/usr/"))):
-                plan.defaults[other] = text
+                plan.texts[other] = text
+        plan.stand_ins |= {f"{other}/{path}": text for other in ("/etc", "/usr/share")}
     for path, source in found["data"].items():
-        plan.share(f"share/{path}", source, [f"/usr/share/{path}"])
+        # Proton looks for its DLLs beside the file of libGLX_nvidia.
+        kind, top = ("lib", LIB) if path.endswith(".dll") else ("share", "/usr/share")
+        if path.endswith("nvoptix.bin") or wanted & {"graphics", "display", "ngx"}:
+            plan.share(f"{kind}/{path}", source, [f"{top}/{path}"])
     minors = {device.minor for device in devices if device.minor is not None}
-    plan.overrides[catalog.PROFILE] = catalog.profile(minors)
+    plan.texts[catalog.PROFILE] = catalog.profile(minors)
     if "lib/nvidia_drv.so" in plan.libraries:
-        plan.defaults["/etc/X11/xorg.conf.d/10-nvidia.conf"] = XORG_CONF
+        plan.texts["/etc/X11/xorg.conf.d/10-nvidia.conf"] = XORG_CONF

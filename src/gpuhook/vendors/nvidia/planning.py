@@ -95,7 +95,7 @@ def _add_files(
     if "compute" in allowed and (decision.privileged or "mps" in host.settings.shared_devices):
         payload.add_mps_pipes(plan, host)
     if "graphics" in allowed:
-        payload.add_graphics(plan, found, devices, spec.env)
+        payload.add_graphics(plan, found, devices, spec.env, wanted)
     if wanted & {"graphics", "display"}:
         plan.image_needs["libEGL.so.1"] = "EGL and Vulkan"
         if not found["manifests"]:

@@ -88,7 +88,7 @@ def search(host: Host, roots: list[str], version: str) -> DriverFiles:
             for folder in (home + sub for home in ours for sub in LIBRARY_SUBFOLDERS):
                 listing[folder] = root.names(folder)
             prefixes = list(dict.fromkeys([*map(_prefix, ours), *PREFIXES]))
-            manifests, data = _data(root, ours, prefixes)
+            manifests, data = _data(root, ours, prefixes, version)
             return {
                 "root": path,
                 "libraries": _libraries(root, listing, version),
@@ -223,7 +223,7 @@ def _firmware(root: Root, host: Host, version: str, prefixes: list[str]) -> list
 
 
 def _data(
-    root: Root, homes: list[str], prefixes: list[str]
+    root: Root, homes: list[str], prefixes: list[str], version: str
 ) -> tuple[dict[str, list[str]], dict[str, str]]:
     """Manifests, rewritten to name their library as the container's loader will find it."""
     tops = [prefix + sub for prefix in prefixes for sub in ("/etc", "/share", "")]
@@ -238,10 +238,14 @@ def _data(
                 elif name.endswith(".json") and (text := _portable(path)):
                     # Without the path, Fedora's nvidia_icd.x86_64.json and .i686.json are one.
                     manifests.setdefault(f"{folder}/{name.partition('.')[0]}.json", [text, place])
-    folders = (*homes, *(f"{top}/nvidia" for top in tops))
-    optix = (root.own_file(f"{f}/nvoptix.bin") for f in folders if "nvoptix.bin" in root.names(f))
-    weights = next(filter(None, optix), None)
-    return manifests, {"nvidia/nvoptix.bin": weights} if weights else {}
+    data: dict[str, str] = {}
+    wanted = {"nvoptix.bin", f"nvidia-application-profiles-{version}-rc"}
+    for folder in (*homes, *(f"{top}/nvidia" for top in (*homes, *tops))):
+        dlls = (f"wine/{name}" for name in root.names(f"{folder}/wine") if name.endswith(".dll"))
+        for name in (*wanted.intersection(root.names(folder)), *dlls):
+            if path := root.own_file(f"{folder}/{name}"):
+                data.setdefault(f"nvidia/{name}", path)
+    return manifests, data
 
 
 def _portable(path: str) -> str:
