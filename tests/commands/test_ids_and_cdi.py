@@ -2,7 +2,9 @@
 
 import json
 import os
+from pathlib import Path
 
+from support.hosts import swap_minors
 from support.programs import gpuhook
 
 from gpuhook import sim
@@ -30,3 +32,15 @@ def test_cdi_has_the_usual_names_and_spares_other_tools_specs(host, nvml):
     ):
         assert message in gpuhook("cdi", "generate", *options, check=False).stderr
     assert os.listdir("/run/cdi") == ["nvidia.yaml"] and theirs.read_text().startswith("cdiVersion")
+
+
+def test_a_refresh_keeps_each_specs_kind_and_devices(engine_files, host):
+    gpuhook(
+        "ctk", "--", "cdi", "generate", "--output=/etc/cdi/a.yaml", "--class=x", "--device-id=0"
+    )
+    gpuhook("cdi", "generate", "-o", "/etc/cdi/b.json")
+    swap_minors(host)
+    gpuhook("watch", "--once", "--cdi")
+    narrow, whole = (json.loads(Path("/etc/cdi", n).read_text()) for n in ("a.yaml", "b.json"))
+    assert narrow["kind"] == "nvidia.com/x" and narrow["devices"] == whole["devices"][:1]
+    assert "/dev/nvidia3" in str(narrow["devices"]) and not os.path.exists("/run/cdi")

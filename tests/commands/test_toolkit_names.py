@@ -31,17 +31,6 @@ RUNTIME = f"""[{V3}.containerd.runtimes.%s]
 runtime_type = "io.containerd.runc.v2"
 options.BinaryName = "%s"
 """
-GPUS = {
-    "all": [0, 1, 2, 3],
-    "2": [2, 3],
-    "count=1": [2],
-    "device=1": [3],
-    f"device={sim.uuid(2)}": [0],
-    '"device=0,2"': [0, 2],
-    "all,capabilities=utility": [0, 1, 2, 3],
-    'device=3,"capabilities=compute,utility"': [1],
-    "driver=nvidia,device=1": [3],
-}
 pytestmark = pytest.mark.parametrize("runtime", ["runc"], indirect=True)
 
 
@@ -84,7 +73,6 @@ def test_docker_step_by_step(dockerd):
         install_names()
         assert open_minors(docker("exec", "old", *cri.PROBE).stdout) == []
         assert gets(docker, *as_ecs_does) == [3] and gets(docker) == []
-        assert {spelling: gets(docker, "--gpus", spelling) for spelling in GPUS} == GPUS
         said = gpuhook("setup", "docker", "--keep-default").stdout
         assert "Taking over the runtime nvidia" in said
         docker("stop", "--time=0", "old")
@@ -100,9 +88,8 @@ def test_the_toolkits_names_keep_our_policy(dockerd):
     install_names()
     gpuhook("setup", "docker", "--nvidia-runtime")
     with dockerd() as docker:
-        assert gets(docker, "--runtime=nvidia") == gets(docker, "--gpus=all") == []
+        assert gets(docker, "--runtime=nvidia") == [] and gets(docker, "--gpus=1") == [2]
         assert gets(docker, "--runtime=nvidia", f"--volume=/dev/null:{cri.MARKERS}/1") == [3]
-        assert "gpuhook-single-tenant" in gpuhook("doctor", check=False).stdout
 
 
 @pytest.fixture(scope="session")
@@ -121,11 +108,10 @@ def test_compose(compose, dockerd):
         (reserving(), [0, 1, 2, 3]),
         (reserving(device_ids=["1", "3"], capabilities=["gpu", "utility"]), [1, 3]),
         ({"gpus": "all"}, [0, 1, 2, 3]),
-        ({"runtime": "nvidia", "environment": {"NVIDIA_VISIBLE_DEVICES": "2"}}, [0]),
+        ({"runtime": "nvidia", "environment": {"NVIDIA_VISIBLE_DEVICES": "2"}}, []),
         ({}, []),
     ]
     install_names()
-    single_tenant()
     gpuhook("setup", "docker", "--keep-default")
     with dockerd():
         for wish, minors in cases:

@@ -129,9 +129,9 @@ def test_a_filter_that_cannot_be_read_back_is_jumped_to(leaf, monkeypatch):
 def test_which_cgroups_are_a_containers_own(leaf, wanted, name, own, unit):
     (spec := Spec([], [])).cgroups_path = wanted
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as process:
-        assert groups.of_new_container(process.pid, name, spec, inside=False).own == 0
+        assert groups.of_container(process.pid, name, spec, inside=False).own == 0
         Path(leaf, "cgroup.procs").write_text(str(process.pid))
-        found = groups.of_new_container(process.pid, name, spec, inside=False)
+        found = groups.of_container(process.pid, name, spec, inside=False)
     assert (found.path, found.own, found.unit) == (str(leaf), own, unit)
     assert found.identity() == leaf.stat().st_ino and not Cgroup("/gone", 0, "").identity()
 

@@ -1,6 +1,7 @@
 """Real engines call the hook. The guest has more of them, under systemd."""
 
 import json
+import os
 import shutil
 import subprocess
 from contextlib import ExitStack
@@ -10,7 +11,7 @@ import pytest
 from support.container import open_minors
 from support.hosts import add_amd
 from support.images import put
-from support.programs import SHIM, gpuhook, log, run, wait_for
+from support.programs import HOOK, SHIM, gpuhook, log, run, wait_for
 
 from gpuhook.base.linux.mounts import mounted
 
@@ -110,3 +111,22 @@ def test_containerd(host, subject, through):
         finally:
             daemon.terminate()
     assert log()[-1]["container"] == container.id
+
+
+def test_podman_with_a_leftover_hooks_file_of_the_toolkits_grants_nothing(podman, host):
+    hook = {"path": HOOK, "args": ["nvidia-container-runtime-hook", "prestart"]}
+    entry = {"version": "1.0.0", "hook": hook, "when": {"always": True}, "stages": ["prestart"]}
+    host.write("/run/hooks.d/oci-nvidia-hook.json", json.dumps(entry))
+    assert open_minors(podman("--env=NVIDIA_VISIBLE_DEVICES=all")) == []
+    assert log()[-1]["event"] == "ignored"
+
+
+def test_podmans_names(podman, host):
+    gpuhook("setup", "podman")
+    script = "until test -e /dev/nvidia2; do sleep 0.1; done"
+    podman("--detach", "--name=dev", f"--volume=/dev/null:{MARKER}/1", command=["sh", "-c", script])
+    try:
+        assert " dev " in gpuhook("status").stdout and "1 GPU" in gpuhook("inspect", "dev").stdout
+    finally:
+        gpuhook("attach", "dev", "0")
+    wait_for(lambda: not os.listdir("/run/p/root/vfs-containers")[2:])

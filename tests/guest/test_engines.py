@@ -118,6 +118,17 @@ def test_rootless_podman(host, host_nodes, image, options):
     )
     output = run(*podman, "sh", "-c", script, cwd="/").stdout.split()
     assert output == ["/usr/lib/gpuhook/lib/libcuda.so.1", "/dev/nvidia3", "6", "6"]
+    if not options:  # the user sees it, by its name
+        at = podman.index("run")
+        run(
+            *podman[: at + 1], "--detach", "--name=mine", *podman[at + 1 :], "sleep", "999", cwd="/"
+        )
+        said = [
+            run(*podman[:4], "gpuhook", *w, cwd="/").stdout
+            for w in (["status"], ["inspect", "mine"])
+        ]
+        run(*podman[:at], "kill", "mine", cwd="/")
+        assert " mine " in said[0] and "started with 1 GPU" in said[1]
     assert (
         json.loads(Path("/run/user/1000/gpuhook.log").read_text().splitlines()[-1])["source"]
         == "marker"

@@ -251,3 +251,15 @@ def test_the_shim_cures_an_id_mapped_marker(make, runtime, settings):
     with pytest.raises(Refused, match="mount_setattr"):
         direct.start()
     assert shimmed.start().minors() == [2]
+
+
+@setups("runc/systemd", "newer-crun/systemd")
+def test_attach_and_detach_outlast_a_reload_and_leave_no_filter(make):
+    container = make("0").start()
+    for words in ("attach 1", "detach 0", "attach 0", "detach 0"):
+        gpuhook(words.split()[0], container.id, words.split()[1])
+    assert container.minors(4) == [3]
+    with_sibling("daemon-reload")
+    assert container.minors(4) == [3]
+    container.delete()
+    wait_for(lambda: not leftovers(container), 20)

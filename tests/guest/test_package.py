@@ -70,3 +70,24 @@ def test_the_settings_are_validated_at_boot_and_after_each_edit(settings):
     shutil.rmtree("/run/gpuhook")  # as at a boot
     run("systemctl", "start", "multi-user.target")
     wait_for(lambda: snapshot() == {"debug": True})
+
+
+def test_a_cdi_spec_comes_back_at_boot_and_follows_a_drivers_reload(host):
+    spec = Path("/run/cdi/gpuhook-nvidia.json")
+    gpuhook("cdi", "generate")
+    run("systemctl", "daemon-reload")
+    shutil.rmtree(spec.parent)  # as at a boot
+    run("systemctl", "start", "multi-user.target")
+    wait_for(spec.exists)
+    before = run("systemctl", "show", "-P", "Before", "gpuhook-cdi").stdout.split()
+    assert {"docker.service", "podman-restart.service"} <= set(before)
+    wait_for(
+        lambda: run("systemctl", "is-active", "gpuhook-cdi", check=False).stdout == "inactive\n"
+    )
+    # The guest has no GPU's module, so the rule is given another.
+    rule = Path("/etc/udev/rules.d/90-gpuhook-cdi.rules")
+    rule.write_text(rule.read_text().replace("|xe", "|xe|bonding"))
+    run("udevadm", "control", "--reload")
+    spec.unlink()
+    run("modprobe", "bonding")
+    wait_for(spec.exists)

@@ -225,7 +225,7 @@ def containerd(folder, archive, *options, own_network=False, socket=CONTAINERD_S
 
 
 @contextmanager
-def dockerd(folder, archive, *options):
+def dockerd(folder, archive, *options, program=None):
     """Yields a function that runs the docker command."""
 
     def docker(*words, **more):
@@ -241,7 +241,7 @@ def dockerd(folder, archive, *options):
     with (
         daemon(["containerd", "--config", settings], Path(CONTAINERD_SOCKET).exists),
         daemon(
-            ["unshare", "--net", folder / "sbin/dockerd", *plain, *options],
+            ["unshare", "--net", program or folder / "sbin/dockerd", *plain, *options],
             lambda: not docker("info", check=False).returncode,
         ),
     ):

@@ -5,12 +5,14 @@ lazy from collections.abc import Callable
 
 from ..base import linux
 from ..model.decision import Decision
-from ..model.errors import wrong_stage
+from ..model.errors import Refusal, wrong_stage
 from ..model.plan import Plan
 from ..model.rules import Allowed
 from . import cgroup, committed, driver, nodes, trees
 from .image import FOLDER, Image
 from .target import Target
+
+NO_LINKS = linux.RESOLVE_NO_SYMLINKS
 
 
 def apply(decision: Decision, target: Target, fit: Callable[[Plan, Image], None]) -> bool:
@@ -46,7 +48,7 @@ def apply(decision: Decision, target: Target, fit: Callable[[Plan, Image], None]
         if plan.exports:
             committed.mend(target)
         fit(plan, target.image)
-        _inject(plan, target, lenient=decision.privileged)
+        _inject(plan, target, [], lenient=decision.privileged)
     except BaseException:
         lasting.abandon()
         raise
@@ -58,6 +60,17 @@ def apply(decision: Decision, target: Target, fit: Callable[[Plan, Image], None]
     return True
 
 
+def change(plan: Plan, gone: list[str], target: Target, fit: Callable[[Plan, Image], None]) -> None:
+    """Bring a running container's nodes and files in line with `plan`. Its rules stay."""
+    target.is_running = True
+    target.confine()
+    if not target.open_image():
+        raise Refusal("it runs in a sandbox or a VM", "start it again with the GPUs that it needs")
+    if not driver.present_at(target.image):
+        fit(plan, target.image)
+    _inject(plan, target, gone, lenient=False)
+
+
 def _use_mounted_files(plan: Plan, target: Target) -> None:
     """A link takes the place of each mount that our CDI spec has made already."""
     for path, source in list(plan.driver.mounts.items()):
@@ -66,7 +79,7 @@ def _use_mounted_files(plan: Plan, target: Target) -> None:
             del plan.driver.mounts[path]
 
 
-def _inject(plan: Plan, target: Target, *, lenient: bool) -> None:
+def _inject(plan: Plan, target: Target, gone: list[str], *, lenient: bool) -> None:
     _use_mounted_files(plan, target)
     # The host's files are taken while we still see the host's mounts.
     binds = nodes.host_nodes(plan, target) if target.rootless else {}
@@ -76,20 +89,26 @@ def _inject(plan: Plan, target: Target, *, lenient: bool) -> None:
     view_sources = {path: trees.open_sources(tree, target) for path, tree in views.items()}
     try:
         target.enter()
+        if gone:
+            nodes.remove(gone, target.image)
         nodes.add(plan, target, binds, lenient=lenient)
-        if not driver.present_at(target.image):  # else we are registered twice
-            if plan.exports:
-                driver.add(plan, target, sources)
-            for path, tree in views.items():
-                if folder := _folder_of_proc(path, target):
-                    trees.mount(tree, view_sources[path], folder, target)
+        if not (home := driver.present_at(target.image)) and plan.exports:
+            driver.add(plan, target, sources)
+        elif home and target.is_running:
+            driver.renew_texts(plan, home, target)
+        for path, tree in views.items() if target.is_running or not home else ():
+            if folder := _folder_of_proc(path, target):
+                trees.mount(tree, view_sources[path], folder, target)
     finally:
         target.leave()
 
 
 def _folder_of_proc(path: str, target: Target) -> int | None:
+    above, name = os.path.split(path[1:])
     try:
-        root = target.image.root
-        return target.own(linux.openat2(root, path[1:], FOLDER, linux.RESOLVE_NO_SYMLINKS))
+        folder = target.own(linux.openat2(target.image.root, above, FOLDER, NO_LINKS))
+        if target.is_running:
+            linux.umount(name, folder)  # the view that it has had so far
+        return target.own(linux.openat2(folder, name, FOLDER, NO_LINKS))
     except OSError:  # no /proc, or this part of it is masked already
         return None

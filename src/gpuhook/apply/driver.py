@@ -41,6 +41,13 @@ def add(plan: Plan, target: Target, sources: dict[str, int]) -> None:
     _note(plan, faults | {exports[path][0]: fault for path, fault in unlinked.items()})
 
 
+def renew_texts(plan: Plan, home: str, target: Target) -> None:
+    """For a running container that has the driver. One of them names its GPUs."""
+    supply(places := Places(target.image, home, Tree()), plan)
+    if places.tree.covers:
+        trees.mount(places.tree, {}, target.spare_point(), target)
+
+
 def add_without_mounts(plan: Plan, image: Image) -> None:
     """For a sandbox such as gVisor, where our CDI spec mounts the files. Taken names stay so."""
     places, links = Places(image, CDI_HOME, Tree()), plan.driver.links

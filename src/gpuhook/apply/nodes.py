@@ -12,6 +12,7 @@ from .target import Target
 
 # The cgroup decides who opens a device. These copies are the container's alone.
 MODE = S_IFCHR | 0o666
+BY_PATH = "/dev/dri/by-path"
 
 
 def host_nodes(plan: Plan, target: Target) -> dict[str, int]:
@@ -56,7 +57,7 @@ def add(plan: Plan, target: Target, binds: dict[str, int], *, lenient: bool) -> 
             continue
         # A node that the engine bound from the host has the host's mode and label.
         is_copy = present and (present.st_mode, present.st_dev) == (MODE, os.fstat(folder).st_dev)
-        if right and is_copy:
+        if right and (is_copy or target.is_running):
             continue
         if path not in binds and not target.root_user and _make(folder, name, numbers):
             continue
@@ -71,6 +72,21 @@ def add(plan: Plan, target: Target, binds: dict[str, int], *, lenient: bool) -> 
         else:
             _bind(binds[path], folder, name)
     _link(plan, image)
+
+
+def remove(paths: list[str], image: Image) -> None:
+    """With the links that then lead nowhere. A node in a volume stays, and the cgroup denies it."""
+    links = (f"{BY_PATH}/{name}" for name in image.names(BY_PATH))
+    names = {f"../{os.path.basename(path)}" for path in paths}
+    for path in (*paths, *(link for link in links if image.link_at(link) in names)):
+        above, name = os.path.split(path)
+        try:
+            with files.Descriptor(image.open(above)) as folder:
+                while linux.umount(name, folder):
+                    pass
+                files.remove(name, folder)
+        except OSError:
+            pass
 
 
 def _missing_in_volume(plan: Plan, path: str, *, lenient: bool) -> None:

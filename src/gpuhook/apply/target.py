@@ -1,4 +1,4 @@
-"""The container that is being created: its process, root, namespaces and cgroup."""
+"""The container that we work on: its process, root, namespaces and cgroup."""
 
 import errno
 import os
@@ -9,7 +9,7 @@ from ..base import files, linux
 from ..base.linux import RESOLVE_IN_ROOT, RESOLVE_NO_SYMLINKS, openat2, privileges
 from ..model.errors import Refusal
 from ..model.spec import Spec, clean
-from .cgroup.group import of_new_container
+from .cgroup.group import of_container
 from .image import FOLDER, Image
 
 SPARE_PLACES = ("/dev/.gpuhook", "/.gpuhook")
@@ -18,12 +18,14 @@ SPARE_PLACES = ("/dev/.gpuhook", "/.gpuhook")
 class Target(files.Owner):
     """Owns every descriptor that applying opens."""
 
+    is_running = False  # or else it is being created
     image: Image  # once `open_image` has found it
 
     def __init__(self, pid: int, name: str, spec: Spec, *, inside: bool, rootless: bool) -> None:
         """Takes hold of all that needs more capabilities than we keep."""
         super().__init__()
         self.pid, self.spec, self.rootless = pid, spec, rootless
+        self._spares: list[tuple[str, int]] = []
         self.inside = inside  # at createContainer
         try:
             self._theirs = self.own(os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY))
@@ -34,7 +36,7 @@ class Target(files.Owner):
         if not self._is_apart and "mount" not in spec.namespaces:
             raise Refusal("the container has no mount namespace", "add one to linux.namespaces")
         # A rootless engine has no device cgroup.
-        self.cgroup = None if rootless else of_new_container(pid, name, spec, inside=inside)
+        self.cgroup = None if rootless else of_container(pid, name, spec, inside=inside)
         # Such a user's runtime has not been put in a user namespace by an engine.
         if os.geteuid() and self._is_apart and not inside:
             os.setns(self.own(os.open(f"/proc/{pid}/ns/user", os.O_RDONLY)), os.CLONE_NEWUSER)
@@ -52,7 +54,8 @@ class Target(files.Owner):
         if not self._is_apart:
             return False
         try:
-            root = self.own(openat2(self._top, self.spec.rootfs(), FOLDER, RESOLVE_IN_ROOT))
+            path = "/" if self.is_running else self.spec.rootfs()
+            root = self.own(openat2(self._top, path, FOLDER, RESOLVE_IN_ROOT))
         except FileNotFoundError:
             return False
         self.image = Image(root, self._descriptors, self)
@@ -79,6 +82,8 @@ class Target(files.Owner):
             privileges.set_file_owner(*self.root_user)
 
     def leave(self) -> None:
+        while self.is_running and self._spares:  # else each change would leave one more
+            linux.umount(*self._spares.pop())
         if self.root_user:
             privileges.set_file_owner(os.geteuid(), os.getegid())
         os.setns(self._ours, os.CLONE_NEWNS)
@@ -121,7 +126,9 @@ class Target(files.Owner):
             try:
                 folder = self.own(self.image.open(above))
                 files.make(name, S_IFDIR | 0o500, folder)
-                return self.own(openat2(folder, name, FOLDER, RESOLVE_NO_SYMLINKS))
+                point = self.own(openat2(folder, name, FOLDER, RESOLVE_NO_SYMLINKS))
+                self._spares.append((name, folder))
+                return point
             except OSError as error:
                 fault = error
         cause = f"cannot make {' or '.join(SPARE_PLACES)} in the container: {fault.strerror}"

@@ -51,13 +51,10 @@ def mount(tree: Tree, sources: dict[str, int], point: int, target: Target) -> in
 def _cover(place: str, cover: int, image: Image) -> None:
     above, name = os.path.split(place)
     in_proc = place.startswith("/proc/")  # which is a mount, and no volume
-    folder = files.Descriptor(image.open(above, cross_mounts=in_proc))
-    with folder, files.Descriptor(os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder)) as point:
-        try:
-            linux.umount(name, folder)  # an earlier cover
-        except OSError:
-            return linux.move_mount(cover, point)
-    _cover(place, cover, image)
+    with files.Descriptor(image.open(above, cross_mounts=in_proc)) as folder:
+        while linux.umount(name, folder):  # an earlier cover
+            pass
+        linux.move_mount(cover, folder, name)
 
 
 def _make_folder(tmpfs: int, path: str, made: set[str]) -> None:

@@ -7,14 +7,15 @@ import sys
 import click
 
 from .. import __version__
+from ..base.deadline import Timeout
 from ..model.errors import Refusal, explain
 lazy from ..base import faults
 lazy from ..host import Host, logs
 lazy from ..kube import pod
 
 # Each is the file of that name here. One named "list" would hide the builtin in this package.
-COMMANDS = """audit cdi config ctk demo doctor hook-config inspect leave list nri pod repair retire
-setup status verify watch"""
+COMMANDS = """attach audit cdi config ctk demo detach doctor hook-config inspect leave list nri pod
+repair retire setup status verify watch"""
 
 
 class Commands(click.Group):
@@ -37,10 +38,10 @@ class Commands(click.Group):
             return super().invoke(ctx)
         except click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError:
             raise  # click has its own endings for these
-        except Exception as error:
+        except (Exception, Timeout) as error:
             if isinstance(error, PermissionError) and os.geteuid():
                 error = Refusal(f"cannot use {error.filename}", "run this as root")
-            if not isinstance(error, Refusal):
+            if not isinstance(error, Refusal | Timeout):
                 logs.logger(Host.real(), str(ctx.invoked_subcommand), echo=False).error(
                     "failed", **faults.fields(error)
                 )

@@ -4,7 +4,7 @@ import click
 
 from ..host import Host
 from ..model.errors import Refusal
-from ..node import cdi
+from ..node import cdi, upkeep
 from ..start.prepare import prepare_host
 from ..vendors import VENDORS
 from .common import say
@@ -21,7 +21,9 @@ def command() -> None:
 def generate(vendor: str | None, output: Path | None) -> None:
     """Write a CDI spec for each vendor's GPUs.
 
-    Whoever may request CDI devices from an engine bypasses gpuhook's policy.
+    Under systemd, specs in /etc/cdi and /var/run/cdi are then kept current through reboots and
+    driver upgrades. Whoever may request CDI devices from an engine bypasses
+    gpuhook's policy.
 
     \b
     Example:
@@ -45,4 +47,5 @@ def generate(vendor: str | None, output: Path | None) -> None:
         if output:
             path = output / path.name if to_folder else output
         cdi.write(spec, path)
+        upkeep.cover(path)
         say(f"{path}: {spec.kind}, {len(spec.devices)} device names")

@@ -14,6 +14,7 @@ import click
 from ..host import Host
 from ..host.store import Store
 from ..model.errors import Refusal, printable
+lazy from ..node import attach
 lazy from ..sim import SimulatedHost
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -39,6 +40,12 @@ def print_json(report: Any) -> None:
 def need_root(task: str) -> None:
     if os.geteuid():
         raise Refusal(f"only root can {task}", "run this with sudo")
+
+
+def change_gpus(container: str, gpus: tuple[str, ...], *, detach: bool) -> None:
+    need_root("change a container's GPUs")
+    now = attach.change(container, gpus, Host.real(), detach=detach)
+    say(f"{container} now has {', '.join(now) or 'no GPU'}.")
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import click
 from .. import __version__
 from ..host import Host
 from ..model.errors import Refusal
-from ..node import cdi
+from ..node import cdi, upkeep
 from ..start.prepare import prepare_host
 from ..toolkit import ctk
 from ..vendors import NVIDIA
@@ -54,7 +54,9 @@ def generate(
     spec.kind = f"{vendor}/{kind}"
     ctk.narrow(spec, ids, with_all=not no_all_device)
     if output:
-        cdi.write(spec, Path(output if Path(output).suffix else f"{output}.{form}"), take_over=True)
+        path = Path(output if Path(output).suffix else f"{output}.{form}")
+        cdi.write(spec, path, take_over=True)
+        upkeep.cover(path)
     else:
         click.echo(cdi.to_text(spec), nl=False)
 

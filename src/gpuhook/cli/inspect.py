@@ -16,9 +16,9 @@ from .common import host_to_show, json_option, print_json, say, simulate_option
 def command(container: str, as_json: bool, simulate: bool, rootless: bool) -> None:
     """Show what a container would be granted, or was, and why.
 
-    CONTAINER is a bundle's folder or its config.json. Or it is an id as `status` prints it, a pod,
-    NAMESPACE/POD or NAMESPACE/POD/CONTAINER; those are explained from the log, so the bundle may
-    be gone. Nothing is changed. The exit status is 1 for a refusal.
+    CONTAINER is a bundle's folder or its config.json. Or it is a name or an id as `status` prints
+    them, a pod, NAMESPACE/POD or NAMESPACE/POD/CONTAINER; those are explained from the log, so the
+    bundle may be gone. Nothing is changed. The exit status is 1 for a refusal.
 
     \b
     Examples:

@@ -1,8 +1,10 @@
+import os
+
 import click
 
 from ..diagnose import reports, status
 from ..host import Host
-from .common import json_option, need_root, print_json, say, table
+from .common import json_option, print_json, say, table
 
 SHARING = {
     "time-sliced": ("{} is time-sliced between {}", None),
@@ -16,10 +18,10 @@ SHARING = {
 def command(as_json: bool) -> None:
     """List running GPU containers, and ask the kernel if each grant holds.
 
-    No GPU is opened. The exit status is 1 if a grant is lost.
+    A user other than root sees their own rootless containers. No GPU is opened.
+    The exit status is 1 if a grant is lost.
     """
-    need_root("ask the kernel about containers' devices")
-    report = status.report(Host.real())
+    report = status.report(Host.to_look_at() if os.geteuid() else Host.real())
     if as_json:
         print_json(report)
     elif report.containers:

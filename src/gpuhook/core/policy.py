@@ -11,6 +11,7 @@ lazy from ..host import kubelet
 lazy from ..vendors import dispatch
 
 TRUSTED_BECAUSE = {
+    "docker": "only someone who commands the Docker daemon can give that flag",
     "marker": "only a device plugin, or someone who may mount host paths, can add a marker",
     "engine": "the engine has granted these nodes already",
     "kubelet": "the device plugin has allocated them to this container",
@@ -29,7 +30,7 @@ def may_be_needed(spec: Spec, host: Host) -> bool:
     for request in filter(requests.is_essential, requests.read(spec)):
         if request.is_void():
             continue
-        if request.source in ("marker", "engine") or (is_trusted and request.source == "env"):
+        if request.source != "kubelet" and (is_trusted or request.source != "env"):
             return True
         if request.source == "kubelet" and not _names_only_blankets(request.vendor, spec):
             return True
@@ -44,6 +45,8 @@ def decide(spec: Spec, host: Host) -> Decision:
     privileged = _is_privileged(spec, host)
     decision = Decision(trusts_env=is_env_trusted(spec, host), privileged=privileged)
     for request in requests.read(spec):
+        if request.source == "docker":
+            request.vendor = dispatch.vendor_for_docker(host)
         if request.source == "engine" and not dispatch.owns_a_node(request, host):
             continue
         if request.source == "kubelet" and not _fill_in(request, decision, spec, host):
@@ -99,7 +102,7 @@ def _is_privileged_without_rules(spec: Spec) -> bool:
 def _judge(request: Request, decision: Decision, spec: Spec, host: Host) -> Note:
     for earlier in decision.granted:
         # CDI specs bring the marker `void` with their nodes, to keep the toolkit's runtime away.
-        is_beside = earlier.is_void() and request.source == "engine"
+        is_beside = earlier.is_void() and (request.source == "engine" or earlier.source == "docker")
         if earlier.vendor == request.vendor and not is_beside:
             return Note("outranked", f"{earlier} came first")
     if request.source == "env" and not decision.trusts_env:

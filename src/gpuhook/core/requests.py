@@ -3,7 +3,7 @@
 lazy import os
 
 from ..model.spec import Request, Spec, markers, split
-from ..vendors import MARKERS_WORD, VARIABLE_WORDS, VENDORS, Vendor
+from ..vendors import DOCKERS_HOOK, MARKERS_WORD, VARIABLE_WORDS, VENDORS, Vendor
 lazy from ..base import files, linux
 
 NEEDY = [vendor for vendor in VENDORS.values() if not vendor.is_drm]  # DRM nodes work without us
@@ -19,6 +19,10 @@ def read(spec: Spec) -> list[Request]:
     # Nodes by number and rule, never by path: an annotation can give /dev/fuse any name.
     numbers = sorted({pair for _, pair in spec.granted_nodes("rw")})
     for name, vendor in VENDORS.items():
+        # Docker appends this variable after the image's, and the last one counts.
+        if by_flag := not vendor.is_drm and DOCKERS_HOOK in spec.dockers_hooks:
+            ids = split(spec.env.get(vendor.variable, ""))
+            requests += [Request(name, "docker", "--gpus", ids, [])] * bool(ids)
         if ids := [m for m, _ in markers(spec, vendor.markers) if not m.startswith("imex/")]:
             requests.append(Request(name, "marker", f"{name} markers", ids, []))
         if any(vendor.may_own(*pair) for pair in numbers):
@@ -28,7 +32,7 @@ def read(spec: Spec) -> list[Request]:
         if vendor.variable in spec.env and spec.termination_logs():
             requests.append(Request(name, "kubelet", "the kubelet's record", [], []))
         by_env = Request(name, "env", vendor.variable, ids_in(spec.env, vendor), [])
-        if by_env.ids and not by_env.is_void():
+        if by_env.ids and not (by_env.is_void() or by_flag):
             requests.append(by_env)
     return requests
 
@@ -56,6 +60,7 @@ def may_be_in_file(path: str, *, trusts_any_env: bool) -> bool:
     """For a config.json that cannot be parsed. It needs constant memory, whatever the file is."""
     outright = {folder.encode() for folder in _marker_folders()}
     outright |= {b'"major":%d' % vendor.major for vendor in NEEDY}
+    outright |= {DOCKERS_HOOK.encode()} if "/moby" in path else set()
     found = set()
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:

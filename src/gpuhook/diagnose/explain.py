@@ -11,6 +11,7 @@ from ..model.errors import Refusal, quoted
 from ..model.plan import HOME, Plan
 from ..model.rules import Numbers
 from ..model.spec import Spec
+from ..oci import bundle, running
 from ..vendors import VENDORS, dispatch, inventory
 from . import reports
 
@@ -51,11 +52,16 @@ def _rules(numbers: Numbers) -> list[reports.Rule]:
 
 def by_name(word: str, host: Host) -> list[reports.Inspect]:
     """Each container that `word` names, by what happened at its start."""
-    running = cast(list[history.Entry], records.running(host.store))
-    found = [_as_logged(entry) for entry in history.about(word, host, running)]
+    live = [one for one in running.named(word) if word == one.name]
+    granted = cast(list[history.Entry], records.running(host.store))
+    found = [_as_logged(e) for e in history.about(live[0].id if live else word, host, granted)]
+    if not found and (live := live or running.named(word)):  # it has asked for nothing
+        found = [container(bundle.load(f"{live[0].bundle}/config.json"), host)]
     if not found:
         cause = f"{quoted(word)} is no bundle, and no container that gpuhook has logged"
-        raise Refusal(cause, "containers that ask for no GPU are not logged; see `gpuhook status`")
+        raise Refusal(cause, "a name counts while its container runs; see `gpuhook status`")
+    for report in found if live else ():
+        report.name = report.name or live[0].name or None
     return found
 
 

@@ -5,6 +5,7 @@ from typing import Literal
 
 from ..host import Host, kubelet
 from ..node import repair
+from ..oci import running
 from ..vendors import inventory
 from . import reports
 from .reports import Container
@@ -13,8 +14,12 @@ Kind = Literal["time-sliced", "one pod", "double"]
 
 
 def report(host: Host) -> reports.Status:
-    repair.sweep(host)
-    containers = [_entry(grant) for grant in repair.survey(host)]
+    if host.store.writable:
+        repair.sweep(host)
+    grants = [grant for grant in repair.survey(host) if grant.record["nodes"]]
+    is_named = all(grant.record["name"] for grant in grants)
+    names = {} if is_named else {one.id: one.name for one in running.containers()}
+    containers = [_entry(grant, names) for grant in grants]
     shared = holders(containers)
     items = inventory.take(host, patient=False) if shared else []
     return reports.Status(
@@ -25,9 +30,9 @@ def report(host: Host) -> reports.Status:
     )
 
 
-def _entry(grant: repair.Grant) -> reports.Container:
+def _entry(grant: repair.Grant, names: dict[str, str]) -> reports.Container:
     r, lost = grant.record, [*grant.lost, *grant.moved, *grant.gone]
-    who = (r["container"], r["pod"], r["name"], r["pid"])
+    who = (r["container"], r["pod"], r["name"] or names.get(str(r["container"])) or None, r["pid"])
     given = (r["source"], r["gpus"], list(r["nodes"]))
     is_daemon = r.get("is_daemon", False)
     return reports.Container(*who, *given, lost, grant.outdated() or None, is_daemon)

@@ -27,7 +27,7 @@ class Host:
     def current(cls, *, in_containers_user_namespace: bool = False) -> Host:
         """The host as the engine that called us may use it."""
         user = _rootless_user()
-        store = Store(FOLDER if user is None else f"/run/user/{user}/gpuhook")
+        store = Store(_folder_of(user))
         rootless = user is not None and not in_containers_user_namespace
         return cls(store, rootless=rootless, checked=False)
 
@@ -40,8 +40,8 @@ class Host:
 
     @classmethod
     def to_look_at(cls, *, rootless: bool = False) -> Host:
-        """Nothing is written, not even a cache."""
-        return cls(Store(FOLDER, writable=False), rootless=rootless)
+        """Nothing is written, not even a cache. A user sees the records of their own engine."""
+        return cls(Store(_folder_of(_rootless_user()), writable=False), rootless=rootless)
 
     def read_settings(self, *, checked: bool) -> None:
         """It never stops a start: after any fault they count as broken."""
@@ -52,6 +52,11 @@ class Host:
                 deadline.arm(LAST_SECONDS)
             self.settings = settings.broken(self.store, f"reading them failed: {explain(error)}")
         self.may_load_modules = self.settings.load_modules and not self.rootless
+
+    def is_users(self) -> bool:
+        return self.store.folder.startswith("/run/user/") and (
+            self.rootless or not self.store.writable
+        )
 
     def text(self, path: str) -> str:
         return files.text(self.prefix + path)
@@ -82,6 +87,10 @@ class Host:
 
     def major(self, driver: str) -> int | None:
         return self.majors().get(driver)
+
+
+def _folder_of(user: int | None) -> str:
+    return FOLDER if user is None else f"/run/user/{user}/gpuhook"
 
 
 def _rootless_user() -> int | None:

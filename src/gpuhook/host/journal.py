@@ -19,7 +19,7 @@ TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
 
 
 def path(host: Host) -> str:
-    return f"{host.store.folder}.log" if host.rootless else host.prefix + host.settings.log_file
+    return f"{host.store.folder}.log" if host.is_users() else host.prefix + host.settings.log_file
 
 
 def requests_of(decision: Decision | None) -> list[object]:

@@ -9,6 +9,7 @@ from .store import Store
 lazy from ..model.shapes import Record
 
 PREFIX = "container-"
+LOCK = "grants"  # held by whoever changes a running container's
 PLUGIN = "nri.json"  # the pid and the start of the NRI plugin that is connected, if one is
 
 

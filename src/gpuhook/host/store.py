@@ -65,15 +65,9 @@ class Store:
 
         value = stored()
         if value is None:
-            lock = self._lock(name)
-            try:
-                value = stored()
-                if value is None:
+            with self.locked(name):
+                if (value := stored()) is None:
                     self.remember(name, key, value := compute())
-                return value
-            finally:
-                if lock is not None:
-                    posix.close(lock)
         return value
 
     def prepare(self) -> bool:
@@ -85,23 +79,23 @@ class Store:
         except OSError:
             return False
 
-    def _lock(self, name: str) -> int | None:
+    def locked(self, name: str, seconds: int = LOCK_WAIT_SECONDS) -> files.Owner:
         """After a boot many containers start at once: one computes, the others wait for it."""
-        flags = posix.O_CREAT | posix.O_NOFOLLOW | posix.O_NONBLOCK
+        flags, owner = posix.O_CREAT | posix.O_NOFOLLOW | posix.O_NONBLOCK, files.Owner()
         try:
             if not self.prepare():
-                return None
-            lock = posix.open(f"{self.folder}/{name}.lock", flags, 0o600)
+                return owner
+            lock = owner.own(posix.open(f"{self.folder}/{name}.lock", flags, 0o600))
         except OSError:
-            return None
-        deadline = time.monotonic() + LOCK_WAIT_SECONDS
+            return owner
+        deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 break
             except BlockingIOError:
                 time.sleep(0.01)
-        return lock
+        return owner
 
 
 def _only_ours(info: posix.stat_result) -> bool:

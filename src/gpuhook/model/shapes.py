@@ -53,6 +53,7 @@ class Record(Labels):
     cgroup: StoredCgroup | None
     cgroup_id: int | None
     is_daemon: NotRequired[bool]  # it sees every GPU, and was allocated none
+    detached: NotRequired[dict[str, list[int]]]  # nodes that it had, and that must stay denied
     by_crun: NotRequired[bool]
     has_moved: NotRequired[bool]  # one of its numbers has come to stand for another device
     outdated: NotRequired[str]  # what has been logged of that

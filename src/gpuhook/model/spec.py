@@ -43,6 +43,7 @@ class Spec:
         self.cgroups_path = ""
         self.mount_label = ""
         self.pod_namespace = self.pod_uid = ""  # only where the engine has told them, through NRI
+        self.dockers_hooks: list[str] = []  # the names of the prestart hooks, in Docker's bundles
         self.promised: Numbers | None = None  # what our NRI plugin had the engine allow
         # What people call it. Without NRI a pod can forge these, so they only label.
         self.pod: str | None = None
@@ -85,7 +86,7 @@ class Request:
 
     def __init__(self, vendor: str, source: str, title: str, ids: list[str], numbers: Numbers):
         self.vendor = vendor
-        self.source = source  # "marker", "engine", "kubelet" or "env"
+        self.source = source  # "docker", "marker", "engine", "kubelet" or "env"
         self.title = title
         self.ids = ids
         self.numbers = numbers

@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterable
-from dataclasses import asdict
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, replace
 from pathlib import Path
 
 lazy import yaml
@@ -18,7 +18,7 @@ from ..model.errors import Refusal
 from ..model.spec import CDI_HOME, Spec
 from ..oci.entry import STAGES, is_our_hook
 from ..start.prepare import admit_on_ready_host
-from ..vendors import VENDORS, Vendor, inventory
+from ..vendors import MARKERS_WORD, VENDORS, Vendor, inventory
 
 BIND = ["ro", "nosuid", "nodev", "bind"]
 FOLDERS = (Path("/etc/cdi"), Path("/var/run/cdi"))
@@ -37,6 +37,25 @@ def specs(host: Host, *, patient: bool) -> dict[str, CdiSpec]:
         for name, vendor in VENDORS.items()
         if (theirs := [item for item in items if item.gpu.vendor == name])
     }
+
+
+def refresh(host: Host, *, create: bool) -> Iterator[Path]:
+    """Write each of our specs anew, with its kind and its choice of devices. Yields what changed.
+
+    A spec stays while its driver is away, so that an engine still knows its devices.
+    """
+    paths = [path for folder in FOLDERS for path in sorted(folder.glob("*")) if is_ours(path)]
+    for name, fresh in specs(host, patient=False).items() if paths or create else ():
+        olds = {
+            path: _read(path) for path in paths if f"/{name}{MARKERS_WORD}/" in path.read_text()
+        }
+        if create and not any(old.kind == fresh.kind for old in olds.values()):
+            olds[default_path(name)] = fresh
+        for path, old in olds.items():
+            names = {device.name for device in old.devices}
+            devices = [d for d in fresh.devices if "all" in names or d.name in names]
+            if devices and write(replace(fresh, kind=old.kind, devices=devices), path):
+                yield path
 
 
 def _spec(vendor: Vendor, items: list[inventory.Item], host: Host) -> CdiSpec:

@@ -8,12 +8,17 @@ from ..host import Host, records
 from ..host.logs import Log
 from ..model.errors import Refusal
 from ..start.prepare import prepare_host
-from ..vendors import VENDORS, inventory
+from ..vendors import inventory
 from . import cdi, repair
 
 
-def repair_all(host: Host, log: Log) -> Iterator[tuple[str, str]]:
+def repair_all(host: Host, log: Log) -> list[tuple[str, str]]:
     """Each outcome, with a line for people."""
+    with host.store.locked(records.LOCK, 2 * deadline.SECONDS):
+        return list(_repair_each(host, log))
+
+
+def _repair_each(host: Host, log: Log) -> Iterator[tuple[str, str]]:
     for grant in repair.survey(host):
         record, who = grant.record, grant.record["container"]
         about = log.bind(**records.labels(record))
@@ -31,7 +36,7 @@ def repair_all(host: Host, log: Log) -> Iterator[tuple[str, str]]:
             about.warning("repaired", devices=grant.lost)
             yield "restored", f"Restored {', '.join(grant.lost)} to {who}."
         if grant.exposed:
-            about.warning("withdrawn", devices=grant.exposed, reason=grant.outdated())
+            about.warning("withdrawn", devices=grant.exposed, reason=grant.outdated() or "detached")
             yield "withdrawn", f"Withdrew {', '.join(grant.exposed)} from {who}."
         if why := grant.outdated():
             if record.get("outdated") != why:
@@ -50,14 +55,11 @@ def check(host: Host, log: Log, *, create_cdi: bool, first: bool) -> dict[str, i
     # Later, a module that is missing is one that someone is replacing.
     prepare_host(host, load_modules=first)
     is_ready = inventory.warm_caches(host)
-    if kept := [name for name in VENDORS if create_cdi or cdi.is_ours(cdi.default_path(name))]:
-        # A spec stays while its driver is away: the hook refuses its containers, naming the cause.
-        try:
-            for name, spec in cdi.specs(host, patient=False).items():
-                if name in kept and cdi.write(spec, path := cdi.default_path(name)):
-                    log.info("cdi spec written", path=str(path))
-        except Refusal as error:
-            log.warning("cdi spec not written", reason=str(error))
+    try:
+        for path in cdi.refresh(host, create=create_cdi):
+            log.info("cdi spec written", path=str(path))
+    except Refusal as error:
+        log.warning("cdi spec not written", reason=str(error))
     return {
         "containers": len(survey),
         "lost_grants": sum(bool(grant.lost or grant.outdated()) for grant in survey),

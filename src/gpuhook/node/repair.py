@@ -21,11 +21,12 @@ class Grant:
         self.record = record
         # A grant names devices. These numbers no longer stand for them, each for its reason.
         self.gone, self.moved = identity.outdated(record, host)
+        self.nodes = record.get("detached", {}) | record["nodes"]
         self.lost: list[str] = []  # denied, although they are still its own
-        self.exposed: list[str] = []  # moved, and still allowed
+        self.exposed: list[str] = []  # moved or detached, and still allowed
 
     def numbers(self, paths: list[str]) -> Numbers:
-        return sorted({(self.record["nodes"][p][0], self.record["nodes"][p][1]) for p in paths})
+        return sorted({(self.nodes[p][0], self.nodes[p][1]) for p in paths})
 
     def valid(self) -> list[str]:
         return [p for p in self.record["nodes"] if p not in self.gone and p not in self.moved]
@@ -59,16 +60,17 @@ def _ask_the_kernel(grants: list[Grant]) -> None:
         if (group := _cgroup(grant.record))
         for asked in (group, *_busy_children(group))
     ]
-    probes = [(g, [*s.numbers(list(s.record["nodes"])), NO_DEVICE]) for s, g in questions]
+    probes = [(g, [*s.numbers(list(s.nodes)), NO_DEVICE]) for s, g in questions]
     confined: dict[Grant, bool] = {}
     for (grant, group), denied in zip(questions, cgroup.denied(probes), strict=True):
-        is_denied = {p: tuple(pair) in denied for p, pair in grant.record["nodes"].items()}
+        is_denied = {p: tuple(pair) in denied for p, pair in grant.nodes.items()}
         if grant not in confined:  # its own cgroup comes before its children
             grant.lost = [path for path in grant.valid() if is_denied[path]]
             grant.exposed = []
             confined[grant] = NO_DEVICE in denied and group.own > 0
             if confined[grant]:
-                grant.exposed = [path for path in grant.moved if not is_denied[path]]
+                barred = (*grant.moved, *grant.record.get("detached", ()))
+                grant.exposed = [path for path in barred if not is_denied[path]]
         elif confined[grant]:  # a privileged one may restrict its children on purpose
             grant.lost = [p for p in grant.valid() if is_denied[p] or p in grant.lost]
 

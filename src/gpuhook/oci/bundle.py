@@ -133,11 +133,25 @@ def to_spec(config: Config, path: str) -> Spec:
     name = note("io.kubernetes.container.name") or note("io.kubernetes.cri.container-name")
     spec.pod = (f"{space}/{pod}" if space else f"{pod}")[:320] if pod else None
     spec.name = f"{name}"[:256] if name else None
-    for at, hook in items(get(config, "", "hooks", dict), "hooks.", "createRuntime", dict):
+    hooks = get(config, "", "hooks", dict)
+    if is_dockers(path):
+        called = (
+            get(hook, at, "args", list) for at, hook in items(hooks, "hooks.", "prestart", dict)
+        )
+        spec.dockers_hooks = [str(words[0]) for words in called if words]
+    for at, hook in items(hooks, "hooks.", "createRuntime", dict):
         for variable in map(str, get(hook, at, "env", list)):
             if variable.startswith(PLUGINS_VARIABLE):
                 _add_plugins_facts(spec, variable)
     return spec
+
+
+def is_dockers(path: str) -> bool:
+    """containerd keeps a bundle in NAMESPACE/ID. With --userns-remap, Docker's is moby-UID.GID."""
+    match path.split("/"):
+        case [*_, namespace, _, _]:
+            return namespace.partition("-")[0] == "moby"
+    return False
 
 
 def hooks_at(config: Config, stage: str) -> list[list[str]]:

@@ -13,10 +13,11 @@ from ..oci import stderr
 from ..oci.bundle import State
 from .prepare import admit_on_ready_host
 lazy from .. import apply
+lazy from ..apply.cgroup.group import Cgroup
 lazy from ..apply.target import Target
 lazy from ..base import linux
 lazy from ..host import records
-lazy from ..model.shapes import Record
+lazy from ..model.shapes import Labels, Record
 lazy from ..oci.editing import rules_for
 lazy from ..oci.entry import STAGES
 lazy from ..vendors import dispatch
@@ -76,27 +77,32 @@ def _apply(
             journal.write("skipped", "info", reason=reason, code="vm")
 
 
-def _record(decision: Decision, state: State, target: Target, host: Host, journal: Journal) -> None:
-    plan, group = decision.plan, target.cgroup
+def record_of(decision: Decision, pid: int, group: Cgroup | None, labels: Labels) -> Record:
+    plan = decision.plan
     assert plan
-    source = ",".join(dict.fromkeys(request.source for request in decision.granted))
-    gpus = [gpu.name for gpu in plan.gpus]
-    record: Record = {
-        **journal.labels,
-        "by_crun": state.is_cruns,
-        "has_moved": False,
-        "outdated": "",
-        "is_daemon": _is_daemon(decision, target.spec, host),
-        "source": source,
-        "gpus": gpus,
+    return {
+        "container": labels["container"],
+        "pod": labels["pod"],
+        "name": labels["name"],
+        "source": ",".join(dict.fromkeys(request.source for request in decision.granted)),
+        "gpus": [gpu.name for gpu in plan.gpus],
         "ids": [[gpu.vendor, gpu.lasting_id] for gpu in plan.gpus],
         "nodes": {path: list(pair) for path, pair in plan.nodes.items()},
         "majors": plan.majors,
-        "pid": target.pid,
-        "started": linux.started(target.pid),
+        "pid": pid,
+        "started": linux.started(pid),
         "cgroup": {"path": group.path, "own": group.own, "unit": group.unit} if group else None,
         "cgroup_id": group.identity() if group else None,
     }
+
+
+def _record(decision: Decision, state: State, target: Target, host: Host, journal: Journal) -> None:
+    plan, record = decision.plan, record_of(decision, target.pid, target.cgroup, journal.labels)
+    assert plan
+    if uid := target.spec.pod_uid:
+        record["pod_uid"] = uid
+    record["by_crun"], record["is_daemon"] = state.is_cruns, _is_daemon(decision, target.spec, host)
+    source, gpus = record["source"], record["gpus"]
     if not records.add(host.store, record):
         plan.note("record", f"cannot write to {host.store.folder}, so `status` will miss it")
     for request, why in decision.ignored():

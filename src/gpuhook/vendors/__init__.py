@@ -8,6 +8,7 @@ DRM_MAJOR = 226
 # Every request by marker or by env has one of these in its text, however its paths are spelled.
 MARKERS_WORD = "-container-devices"
 VARIABLE_WORDS = (b"_VISIBLE_DEVICES=", b"CUDA_VERSION=", b"DOCKER_RESOURCE_")
+DOCKERS_HOOK = "nvidia-container-runtime-hook"  # what `docker run --gpus` calls
 
 
 class Vendor:
@@ -46,7 +47,6 @@ MARKER_REMEDY = "ask for nvidia.com/gpu among the pod's resources, or with a mar
 # These hand GPUs to any container that asks by env, and are what gpuhook replaces.
 WRAPPERS = ("nvidia-container-runtime", "nvidia-container-toolkit", "amd-container-runtime")
 RUNTIME_NAME = "nvidia"  # what Compose, the ECS agent, k3s and the GPU Operator ask for
-DOCKERS_HOOK = "nvidia-container-runtime-hook"  # what `docker run --gpus` calls
 
 
 def is_legacy_cuda_image(env: dict[str, str]) -> bool:

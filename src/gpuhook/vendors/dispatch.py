@@ -3,7 +3,7 @@
 from ..host import Host
 from ..model.decision import Decision
 from ..model.spec import Request, Spec, clean
-from . import VENDORS
+from . import AMD, NVIDIA, VENDORS
 lazy from ..model.plan import Plan
 lazy from ..model.shapes import ImageReader
 lazy from . import drm
@@ -21,6 +21,12 @@ def owns_a_node(request: Request, host: Host) -> bool:
     if not VENDORS[request.vendor].is_drm:
         return True
     return bool(drm.granted(request, drm.discover(request.vendor, host)))
+
+
+def vendor_for_docker(host: Host) -> str:
+    """Docker asks under NVIDIA's name whenever it finds a hook of that name."""
+    is_amds = not host.exists(NVIDIA.driver_path) and drm.discover(AMD.name, host)
+    return AMD.name if is_amds and not host_setup.cards_on_pci(host) else NVIDIA.name
 
 
 def awaits_its_driver(vendor: str, host: Host) -> bool:

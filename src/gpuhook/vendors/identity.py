@@ -52,6 +52,7 @@ def split_numbers(record: Record, host: Host) -> tuple[Numbers, Numbers]:
     """Those that stay, and those that have moved. One that is only gone may come back."""
     nodes = {path: (major, minor) for path, (major, minor) in record["nodes"].items()}
     moved = {nodes[path] for path in outdated(record, host)[1]}
+    moved |= {(major, minor) for major, minor in record.get("detached", {}).values()}
     return sorted(set(nodes.values()) - moved), sorted(moved)
 
 

@@ -66,6 +66,12 @@ int main(int argc, char **argv) {
     }
     if (!strcmp(command, "without-sys-admin")) /* as an entrypoint that drops its privilege */
         return prctl(PR_CAPBSET_DROP, 21) || pause();
+    if (!strcmp(command, "hold")) /* no driver is behind a simulated node, so it cannot be opened */
+        return open(argv[2], O_PATH) < 0 || puts("held") < 0 || fflush(stdout) || pause();
+    if (!strcmp(command, "swap")) /* each name with the next, for ever */
+        for (;;)
+            for (int i = 2; i + 1 < argc; i += 2)
+                renameat2(AT_FDCWD, argv[i], AT_FDCWD, argv[i + 1], RENAME_EXCHANGE);
     if (!strcmp(command, "connect")) {
         struct sockaddr_un to = {AF_UNIX};
         strncpy(to.sun_path, argv[2], sizeof to.sun_path - 1);

@@ -41,6 +41,18 @@ def withdraw(group: Cgroup, numbers: Numbers) -> None:
     (v2 if group.unified else v1).deny(group, numbers)
 
 
+def regrant(group: Cgroup, numbers: Numbers, instead_of: Numbers) -> None:
+    """For a running container. However often it is done, its filters stay as many and as long."""
+    Lasting(group, numbers, []).wait()
+    if group.unit:
+        systemd.withdraw(group, instead_of)
+    if group.unified:
+        v2.allow(group, numbers, instead_of)
+    else:
+        v1.allow(group, numbers)
+        v1.deny(group, instead_of)
+
+
 def denied(questions: list[tuple[Cgroup, Numbers]]) -> list[Numbers]:
     """For each cgroup, the devices that the kernel would not let it open."""
     return probe.denied(questions) if questions else []

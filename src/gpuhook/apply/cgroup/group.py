@@ -46,7 +46,9 @@ def join(folder: str) -> None:
         procs.write("0")
 
 
-def of_new_container(pid: int, name: str, spec: Spec, *, inside: bool) -> Cgroup | None:
+def of_container(
+    pid: int, name: str, spec: Spec, *, inside: bool = False, is_running: bool = False
+) -> Cgroup | None:
     runtime = linux.parent(pid) if inside else "self"
     if inside and "cgroup" in spec.namespaces:  # from in there, its path reads "/"
         with files.Descriptor(os.open(f"/proc/{runtime}/ns/cgroup", os.O_RDONLY)) as outer:
@@ -56,6 +58,10 @@ def of_new_container(pid: int, name: str, spec: Spec, *, inside: bool) -> Cgroup
         return None
     if path == folder_of(runtime):
         return Cgroup(path, 0, "")  # started with cgroups disabled: it shares its caller's
+    if is_running:  # its first process may have moved further down, as systemd does
+        above, named, below = path.partition(spec.cgroups_path.rpartition(":")[2] or name)
+        path = above + named + below.partition("/")[0]
+        path += "/container" * os.path.isdir(f"{path}/container")  # crun's
     wanted = spec.cgroups_path
     if wanted.count(":") == 2:
         units = ["-".join(filter(None, wanted.split(":")[1:])) + ".scope"]

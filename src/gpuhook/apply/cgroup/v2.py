@@ -10,25 +10,33 @@ through a table that lives only while it is pinned on the host.
 import os
 
 from ...base import files, linux
-from ...base.linux import bpf, pack
+from ...base.linux import bpf, pack, unpack_from
 from ...model.errors import Refusal
 from ...model.rules import Numbers
 from .group import Cgroup
 
 SYSTEMDS = "sd_devices"  # systemd replaces it at will, from the unit's DeviceAllow
+DENIER = "gpuhook_deny"
 BPFFS = "/sys/fs/bpf"
 PIN = "gpuhook-"  # and the id of the filter that needs it
 CHARACTER = 2
 TAIL_CALL = 12
+ANY = -1
+QUESTION = 5  # instructions
 # What every container has, and keeps even if someone removes the pin.
-OCI_DEVICES = [(1, 3), (1, 5), (1, 7), (1, 8), (1, 9), (5, 0), (5, 2), (136, None)]
+OCI_DEVICES = [(1, 3), (1, 5), (1, 7), (1, 8), (1, 9), (5, 0), (5, 2), (136, ANY)]
 
 LOAD_WORD, LOAD_MAP, AND, MOVE, JUMP_UNLESS, CALL, EXIT = 0x61, 0x18, 0x57, 0xB7, 0x55, 0x85, 0x95
 
 
-def allow(group: Cgroup, numbers: Numbers) -> bool:
-    """Returns whether the devices are now certain to be allowed."""
-    name = f"gpuhook{hash(tuple(numbers)) & 0xFFFFFFFF:08x}"
+def allow(group: Cgroup, numbers: Numbers, instead_of: Numbers | None = None) -> bool:
+    """Returns whether the devices are now certain to be allowed.
+
+    With `instead_of`, those are denied, and this grant replaces our last one.
+    """
+    name = f"gpuhook{hash((*numbers, *(instead_of or ()), len(numbers))) & 0xFFFFFFFF:08x}"
+    anew = instead_of is not None
+    answers = _verdicts(dict.fromkeys(numbers, 1) | dict.fromkeys(instead_of or (), 0))
     for _ in range(5):
         try:
             own = 0
@@ -38,7 +46,7 @@ def allow(group: Cgroup, numbers: Numbers) -> bool:
                         own += 1
                         with files.Descriptor(bpf.prog_get_fd_by_id(number)) as original:
                             if bpf.prog_name(original) not in (name, SYSTEMDS):
-                                _replace(cgroup, original, numbers, name)
+                                _replace(cgroup, original, answers, name, anew=anew)
             with files.Descriptor(os.open(group.path, os.O_RDONLY)) as leaf:
                 return len(bpf.prog_query(leaf, effective=True)) == own
         except FileNotFoundError:  # an update replaced a filter under our hands
@@ -48,10 +56,10 @@ def allow(group: Cgroup, numbers: Numbers) -> bool:
 
 def deny(group: Cgroup, numbers: Numbers) -> None:
     """One more filter is enough for that."""
-    code = _verdicts(numbers, 0) + _return(1)
+    code = _verdicts(dict.fromkeys(numbers, 0)) + _return(1)
     with files.Owner() as opened:
         cgroup = opened.own(os.open(group.own_folders()[0], os.O_RDONLY))
-        bpf.prog_attach(cgroup, opened.own(bpf.prog_load(code, "gpuhook_deny")))
+        bpf.prog_attach(cgroup, opened.own(bpf.prog_load(code, DENIER)))
 
 
 def sweep() -> None:
@@ -64,24 +72,29 @@ def sweep() -> None:
                 files.remove(f"{BPFFS}/{name}")
 
 
-def _replace(cgroup: int, original: int, numbers: Numbers, name: str) -> None:
-    new = _extended(original, numbers, name) or _jumping(original, numbers, name)
-    with files.Descriptor(new):
-        bpf.prog_attach(cgroup, new, replace=original)
+def _replace(cgroup: int, present: int, answers: bytes, name: str, *, anew: bool) -> None:
+    with files.Owner() as opened:
+        original, code, its_name = present, bpf.prog_instructions(present), bpf.prog_name(present)
+        if anew and its_name.startswith("gpuhook") and its_name != DENIER:
+            if os.path.exists(pin := f"{BPFFS}/{PIN}{bpf.prog_id(present)}"):
+                original, code = opened.own(bpf.first_in_array(opened.own(bpf.obj_get(pin)))), b""
+            elif code:  # the jump that ends the question leads past all of our answers
+                code = code[(QUESTION + unpack_from("<h", code, QUESTION * 8 - 6)[0]) * 8 :]
+        new = _extended(answers, code, name) or _jumping(original, answers, name)
+        bpf.prog_attach(cgroup, opened.own(new), replace=present)
 
 
-def _extended(original: int, numbers: Numbers, name: str) -> int | None:
-    code = bpf.prog_instructions(original)
+def _extended(answers: bytes, code: bytes, name: str) -> int | None:
     # Calls and maps come back as the kernel's addresses, which mean nothing in a new program.
     if not code or CALL in code[::8] or LOAD_MAP in code[::8]:
         return None
     try:
-        return bpf.prog_load(_verdicts(numbers, 1) + code, name)
+        return bpf.prog_load(answers + code, name)
     except OSError:  # with its constants blinded, the verifier rejects it
         return None
 
 
-def _jumping(original: int, numbers: Numbers, name: str) -> int:
+def _jumping(original: int, answers: bytes, name: str) -> int:
     if not os.path.ismount(BPFFS):  # systemd mounts it; other init systems may not
         with files.Descriptor(linux.fsmount("bpf", {"mode": "700"})) as bpffs:
             linux.move_mount(bpffs, linux.AT_FDCWD, BPFFS)
@@ -90,7 +103,7 @@ def _jumping(original: int, numbers: Numbers, name: str) -> int:
         jump = _op(LOAD_MAP, 2, 1, value=table) + _op(0) + _op(MOVE, 3) + _op(CALL, value=TAIL_CALL)
         # The call spoils r1, which points at the question; r6 outlasts it.
         jump = _op(MOVE | 0x08, 6, 1) + jump + _op(MOVE | 0x08, 1, 6)
-        code = _verdicts(numbers, 1) + jump + _verdicts(OCI_DEVICES, 1) + _return(0)
+        code = answers + jump + _verdicts(dict.fromkeys(OCI_DEVICES, 1)) + _return(0)
         program = bpf.prog_load(code, name)
         try:
             bpf.obj_pin(table, f"{BPFFS}/{PIN}{bpf.prog_id(program)}")
@@ -108,12 +121,12 @@ def _return(verdict: int) -> bytes:
     return _op(MOVE, 0, value=verdict) + _op(EXIT)
 
 
-def _verdicts(devices: Numbers | list[tuple[int, int | None]], verdict: int) -> bytes:
+def _verdicts(devices: dict[tuple[int, int], int]) -> bytes:
     """Answer for these character devices, and go on for any other."""
     code = b""
-    for major, minor in devices:
+    for (major, minor), verdict in devices.items():
         answer = _return(verdict)
-        if minor is not None:
+        if minor != ANY:
             answer = _op(JUMP_UNLESS, 4, offset=2, value=minor) + answer
         code += _op(JUMP_UNLESS, 3, offset=len(answer) // 8, value=major) + answer
     # r1 points at the question: access and type, major, minor.

@@ -116,11 +116,17 @@ def exchange(one: str, other: str, folder: int) -> None:
     libc("renameat2", folder, os.fsencode(one), folder, os.fsencode(other), 0x2)
 
 
-def umount(name: str, folder: int) -> None:
-    """It changes the working folder: the call takes no descriptor."""
+def umount(name: str, folder: int) -> bool:
+    """Whether something was mounted there. It changes the working folder, for want of umountat."""
     detach, no_follow = 0x2, 0x8
     os.fchdir(folder)
-    libc("umount2", os.fsencode(name), detach | no_follow)
+    return not _libc.function("umount2")(os.fsencode(name), detach | no_follow) & 0xFFFFFFFF
+
+
+def share_descriptors(one: int, other: int) -> bool:
+    """Whether two threads have one table of them."""
+    kcmp, of_files = 312 if os.uname().machine == "x86_64" else 272, 2
+    return not _syscall(*_words((kcmp, one, other, of_files, 0, 0)))
 
 
 def fsmount(kind: str, options: dict[str, str]) -> int:

@@ -85,3 +85,14 @@ def prog_array(programs: list[int]) -> int:
 def obj_pin(fd: int, path: str) -> None:
     name = bytearray(os.fsencode(path) + b"\0")
     _bpf("OBJ_PIN", 6, pack("QI", address(name), fd))
+
+
+def obj_get(path: str) -> int:
+    name = bytearray(os.fsencode(path) + b"\0")
+    return _bpf("OBJ_GET", 7, pack("Q", address(name)))
+
+
+def first_in_array(table: int) -> int:
+    key, value = bytearray(4), bytearray(4)
+    _bpf("MAP_LOOKUP_ELEM", 1, pack("IQQ", table, address(key), address(value)))
+    return prog_get_fd_by_id(unpack_from("I", value)[0])

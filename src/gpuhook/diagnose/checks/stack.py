@@ -51,10 +51,6 @@ def _of_engine(engine: str, found: Survey, present: list[str], host: Host) -> Fi
     else:
         yield _is_called(engine, found, has_docker="docker" in present)
     yield from _ways_past_us(engine, found)
-    if engine == "docker" and _has_dockers_hook() and host.settings.trust_env != "always":
-        message = "`docker run --gpus` asks by env, so it serves only privileged containers"
-        remedy = "on a host with one tenant, install gpuhook-single-tenant"
-        yield Finding("engines", "warn", message, remedy)
 
 
 def _ways_past_us(engine: str, found: Survey) -> Findings:
