@@ -197,7 +197,7 @@ def test_nvidia_ctk(toolkit, make):
         "runtime configure --runtime=docker": "gpuhook setup ENGINE --nvidia-runtime",
         "cdi list": "gpuhook list",
         "cdi generate --driver-root=/odd": 'driver_root = "/odd"',
-        "cdi generate --mode=csv": "no mode 'csv'",
+        "cdi generate --mode=gds": "no mode 'gds'",
         "": "gpuhook --help",
     }.items():
         result = ctk(*words.split())

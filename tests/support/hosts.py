@@ -60,6 +60,7 @@ class Nvml:
         host.write(f"{libs}/libnvidia-ml.so.{version}", library.read_bytes(), 0o755)
         self.set("cuda", 12040)
         self.set("version", version)
+        self.set("count", len(host.minors))
         for index, minor in enumerate(host.minors):
             self.set(f"{sim.address(index)}/minor", minor)
             self.set(f"{sim.address(index)}/uuid", sim.uuid(index))

@@ -65,9 +65,9 @@ def add(plan: Plan, target: Target, binds: dict[str, int], *, lenient: bool) -> 
             # Nodes do not work on a /dev that was mounted in a user namespace.
             if spare is None:
                 linux.move_mount(spare := target.new_tmpfs(), target.spare_point())
-            os.mknod(name, MODE, os.makedev(*numbers), dir_fd=spare)
+            os.mknod(copy := path.replace("/", "!"), MODE, os.makedev(*numbers), dir_fd=spare)
             # Closed at once: a plan can have thousands of nodes.
-            with files.Descriptor(linux.open_tree(name, spare)) as mount:
+            with files.Descriptor(linux.open_tree(copy, spare)) as mount:
                 _bind(mount, folder, name)
         else:
             _bind(binds[path], folder, name)

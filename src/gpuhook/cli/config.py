@@ -1,5 +1,6 @@
 import json
 import os
+from contextlib import suppress
 
 import click
 lazy import tomlkit
@@ -15,6 +16,7 @@ from ..toolkit import config as toolkit
 from .common import json_option, print_json, say, table
 lazy from ..host.settings import model
 lazy from ..host.settings.model import Model
+lazy from ..node import cdi
 lazy from ..vendors import inventory
 
 SCHEMAS = ("settings", *reports.BY_COMMAND)
@@ -70,6 +72,8 @@ def warm() -> None:
     inventory.warm_driver(host := Host.real())
     if error := host.settings.error:
         raise Refusal("no GPU is granted while the settings are broken", error)
+    with suppress(Refusal):  # the driver is not ready yet
+        list(cdi.refresh(host, create=False))  # reserved_gpus may have changed
 
 
 @command.command()

@@ -20,7 +20,8 @@ def command(as_json: bool, simulate: bool) -> None:
     rows = [["VENDOR", "MODEL", "IDS"]]
     for gpu in report.gpus:
         model = gpu.model if gpu.usable else "(does not answer)"
-        rows.append([gpu.vendor, "  MIG device" if gpu.mig else model, "  ".join(gpu.ids)])
+        ids = "  ".join(gpu.ids or ["all"]) + "  (reserved)" * gpu.reserved
+        rows.append([gpu.vendor, "  MIG device" if gpu.mig else model, ids])
     if report.gpus:
         table(rows)
     else:

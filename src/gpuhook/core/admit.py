@@ -47,7 +47,7 @@ def _plan(decision: Decision, spec: Spec, host: Host) -> None:
         dispatch.add(plan, request, spec, decision, host)
     in_use = {major for major, _ in plan.nodes.values()}
     plan.majors = {driver: major for driver, major in host.majors().items() if major in in_use}
-    decision.plan = plan if plan.nodes or plan.modules else None
+    decision.plan = plan if plan.nodes or plan.modules or plan.exports else None
     # Last, so that the host's own stale nodes are renewed even if this start is refused.
     if plan.nodes and not decision.is_optional and spec.nodes:
         identity.check_engine_nodes(plan, spec, decision, host)

@@ -116,7 +116,7 @@ def _judge(request: Request, decision: Decision, spec: Spec, host: Host) -> Note
         return Note(code, f"env can be forged and this container {lack}; {remedy}{broken}")
     # Images carry `all` to nodes that have no GPU.
     is_images = request.source == "env" and request.is_blanket()
-    is_absent = is_images and not host.exists(VENDORS[request.vendor].driver_path)
+    is_absent = is_images and not VENDORS[request.vendor].has_driver(host)
     if is_absent and not (
         host.may_load_modules and dispatch.awaits_its_driver(request.vendor, host)
     ):

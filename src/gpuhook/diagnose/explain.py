@@ -97,7 +97,9 @@ def node(host: Host) -> reports.List:
         except Refusal as error:
             driver = reports.Driver(version, None, str(error))
     gpus = [
-        reports.Gpu(i.gpu.vendor, i.gpu.model, bool(i.gpu.slice), bool(i.numbers), i.ids)
+        reports.Gpu(
+            i.gpu.vendor, i.gpu.model, bool(i.gpu.slice), bool(i.numbers), i.ids, i.is_reserved
+        )
         for i in inventory.take(host)
     ]
     return reports.List(driver, gpus, inventory.features_of(host) if version else {})

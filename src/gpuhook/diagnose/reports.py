@@ -67,6 +67,7 @@ class Gpu(Report):
     mig: bool
     usable: bool
     ids: list[str]
+    reserved: bool
 
 
 @dataclass

@@ -26,6 +26,12 @@ def wrong_stage(trait: str) -> Refusal:
     return Refusal(cause, "register gpuhook at createRuntime", "stage")
 
 
+def is_reserved(gpu: str) -> Refusal:
+    return Refusal(
+        f"{gpu} is reserved", "choose another, or take it out of reserved_gpus", "reserved"
+    )
+
+
 def printable(text: str) -> str:
     """Escape control characters, so that text from a bundle or an image stays text."""
     if text.isprintable():

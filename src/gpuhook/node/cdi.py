@@ -31,7 +31,11 @@ def default_path(vendor: str) -> Path:
 
 def specs(host: Host, *, patient: bool) -> dict[str, CdiSpec]:
     """A spec for each vendor that has a GPU here."""
-    items = [item for item in inventory.take(host, patient=patient) if item.numbers]
+    items = [
+        item
+        for item in inventory.take(host, patient=patient)
+        if item.numbers and not item.is_reserved
+    ]
     return {
         name: _spec(vendor, theirs, host)
         for name, vendor in VENDORS.items()

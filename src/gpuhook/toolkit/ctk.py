@@ -32,7 +32,7 @@ for _flag in ("mode", "vendor", "class", "no-all-device"):
 def check(others: dict[str, tuple[str, ...]], settings: Settings) -> None:
     """The hook finds the driver at each start, so a root that only the spec knew would be lost."""
     for mode in (*others["mode"], *others["discovery_mode"]):
-        if mode not in ("auto", "nvml"):
+        if mode not in ("auto", "nvml", "csv", "wsl"):
             raise Refusal(f"gpuhook has no mode {quoted(mode)}", "see docs/migration.md")
     for flag, key in SETTINGS.items():
         for root in others[flag.replace("-", "_")]:

@@ -1,6 +1,7 @@
 """Each vendor's facts. This table is all that a container without GPUs loads of them."""
 
 from ..model.spec import is_number, split
+lazy from ..host import Host
 
 NVIDIA_MAJOR = 195
 NVIDIA_FIRST_CONTROL_MINOR = 248
@@ -8,6 +9,7 @@ DRM_MAJOR = 226
 # Every request by marker or by env has one of these in its text, however its paths are spelled.
 MARKERS_WORD = "-container-devices"
 VARIABLE_WORDS = (b"_VISIBLE_DEVICES=", b"CUDA_VERSION=", b"DOCKER_RESOURCE_")
+CSV_FOLDER = "/etc/nvidia-container-runtime/host-files-for-container.d"  # Jetson's
 DOCKERS_HOOK = "nvidia-container-runtime-hook"  # what `docker run --gpus` calls
 
 
@@ -27,6 +29,16 @@ class Vendor:
     def may_own(self, major: int, minor: int) -> bool:
         """Whose a DRM node is, only the host can tell."""
         return major == self.major and (self.is_drm or minor < NVIDIA_FIRST_CONTROL_MINOR)
+
+    def platform(self, host: Host) -> str:
+        """ "Jetson" or "WSL", where NVIDIA's GPUs are not in procfs."""
+        if self.is_drm or host.names("/proc/driver/nvidia/gpus"):
+            return ""
+        is_wsl = host.exists("/dev/dxg") and host.exists("/usr/lib/wsl/lib/libcuda.so.1")
+        return "WSL" if is_wsl else "Jetson" if host.names(CSV_FOLDER) else ""
+
+    def has_driver(self, host: Host) -> bool:
+        return host.exists(self.driver_path) or bool(self.platform(host))
 
     def swarms_ids(self, env: dict[str, str]) -> list[str]:
         """Swarm names a replica's resources in variables that are named as the node has them."""

@@ -7,12 +7,14 @@ from . import AMD, NVIDIA, VENDORS
 lazy from ..model.plan import Plan
 lazy from ..model.shapes import ImageReader
 lazy from . import drm
-lazy from .nvidia import compat, host_setup, planning
+lazy from .nvidia import compat, host_setup, planning, platforms
 
 
 def add(plan: Plan, request: Request, spec: Spec, decision: Decision, host: Host) -> None:
     if VENDORS[request.vendor].is_drm:
         drm.add(plan, request, host)
+    elif NVIDIA.platform(host):
+        platforms.add(plan, request, spec, host)
     else:
         planning.add(plan, request, spec, decision, host)
 
@@ -25,7 +27,7 @@ def owns_a_node(request: Request, host: Host) -> bool:
 
 def vendor_for_docker(host: Host) -> str:
     """Docker asks under NVIDIA's name whenever it finds a hook of that name."""
-    is_amds = not host.exists(NVIDIA.driver_path) and drm.discover(AMD.name, host)
+    is_amds = not NVIDIA.has_driver(host) and drm.discover(AMD.name, host)
     return AMD.name if is_amds and not host_setup.cards_on_pci(host) else NVIDIA.name
 
 
@@ -38,7 +40,7 @@ def awaits_its_driver(vendor: str, host: Host) -> bool:
 
 def fit_to_image(plan: Plan, image: ImageReader, spec: Spec, host: Host) -> None:
     """The part of planning that reads the image, kept apart to run with fewer privileges."""
-    if "lib/libcuda.so.1" not in plan.libraries:
+    if "lib/libcuda.so.1" not in plan.libraries or not plan.driver_version:
         return
     places = (mount.destination for mount in spec.mounts)
     mounted = [clean(p) for p in places if f"lib/{p.rpartition('/')[2]}" in plan.libraries]

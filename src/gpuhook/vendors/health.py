@@ -7,7 +7,7 @@ from ..model.finding import Finding, Findings
 from ..model.plan import Plan
 from ..model.rules import Pair
 from . import NVIDIA, VENDORS, drm, inventory, is_lasting
-from .nvidia import driver, host_setup, procfs
+from .nvidia import driver, host_setup, platforms, procfs
 
 DYNAMIC_MAJORS = ("nvidia-uvm", "nvidia-caps-imex-channels", "nvidia-caps", "gdrdrv", "kfd")
 
@@ -32,9 +32,26 @@ def drivers(host: Host) -> Findings:
     others = [gpu for v in VENDORS.values() if v.is_drm for gpu in drm.discover(v.name, host)]
     if others:
         yield Finding("drivers", "ok", f"{len(others)} AMD or Intel GPUs")
-    pci = host_setup.PCI
-    has_card = any(host.text(f"{pci}/{n}/vendor").strip() == "0x10de" for n in host.names(pci))
-    if others and not has_card and not host.exists(NVIDIA.driver_path):
+    if names := host.settings.reserved_gpus:
+        count = sum(item.is_reserved for item in inventory.take(host))
+        message = f"reserved_gpus has {len(names)} ids, which reserve {count} GPUs"
+        is_short = count < len(names)
+        yield Finding(
+            "drivers", "warn" if is_short else "ok", message, "see `gpuhook list`" * is_short
+        )
+    if platform := NVIDIA.platform(host):
+        found, nodes = platforms.listing(host), platforms.nodes(host)
+        message = f"{platform}, with {len(nodes)} nodes and {len(found['files'])} files"
+        is_whole = nodes and driver.core_libraries(found)
+        yield Finding(
+            "drivers",
+            "ok" if is_whole else "fail",
+            message,
+            "" if is_whole else "install the driver",
+        )
+        yield from (Finding("drivers", "warn", line, "correct it") for line in found["skipped"])
+        return
+    if others and not host_setup.cards_on_pci(host) and not host.exists(NVIDIA.driver_path):
         return
     if host.settings.load_modules and _loads_on_demand(host):
         message = "the NVIDIA driver is not loaded yet; the first GPU container will load it"
@@ -60,7 +77,7 @@ def _loads_on_demand(host: Host) -> bool:
 
 
 def modules(host: Host, recent_codes: set[str]) -> Findings:
-    if not host.exists(NVIDIA.driver_path):
+    if not host.exists(NVIDIA.driver_path) or NVIDIA.platform(host):
         return
     loads = host.settings.load_modules
     if host.major("nvidia-uvm") is None:

@@ -19,6 +19,8 @@ def outdated(record: Record, host: Host) -> tuple[dict[str, str], dict[str, str]
     gone: dict[str, str] = {}
     moved: dict[str, str] = {}
     nodes = {path: (major, minor) for path, (major, minor) in record["nodes"].items()}
+    if NVIDIA.platform(host):  # all of its numbers stand for the same GPUs
+        return gone, moved
     for driver, major in record["majors"].items():
         if major not in (NVIDIA_MAJOR, DRM_MAJOR) and (now := host.major(driver)) != major:
             paths = [path for path, pair in nodes.items() if pair[0] == major]

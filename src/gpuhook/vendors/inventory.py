@@ -7,7 +7,7 @@ from ..host import Host
 from ..model.errors import Refusal
 from ..model.plan import Gpu, Plan
 from . import DRM_MAJOR, NVIDIA, VENDORS, drm, is_lasting
-from .nvidia import driver, features, host_setup, mig, nvml, payload, procfs, selection
+from .nvidia import driver, features, host_setup, mig, nvml, payload, platforms, procfs, selection
 
 
 @dataclass
@@ -16,18 +16,28 @@ class Item:
     ids: list[str]
     marker: str  # the one that is least likely to change its meaning
     numbers: list[tuple[int, int]]  # of the nodes that are its own; none if it does not answer
+    is_reserved: bool = False
 
 
 def take(host: Host, *, patient: bool = True) -> list[Item]:
     """A `patient` caller wakes GPUs for their UUIDs, and waits for a slow NVML."""
-    items = _nvidia(host, patient=patient) if host.exists(NVIDIA.driver_path) else []
+    items = _nvidia(host, patient=patient) if NVIDIA.has_driver(host) else []
     for gpu in (gpu for v in VENDORS.values() if v.is_drm for gpu in drm.discover(v.name, host)):
         numbers = [(DRM_MAJOR, minor) for minor in gpu.nodes.values()]
-        items.append(Item(gpu, drm.ids(gpu), gpu.lasting_id, numbers))
+        items.append(
+            Item(gpu, drm.ids(gpu), gpu.lasting_id, numbers, gpu in drm.reserved(gpu.vendor, host))
+        )
     return items
 
 
 def _nvidia(host: Host, *, patient: bool) -> list[Item]:
+    if NVIDIA.platform(host):
+        gpus, pairs = platforms.gpus(host), list(platforms.nodes(host).values())
+        is_barred = any(platforms.is_reserved(gpu, host) for gpu in gpus)
+        named = [[name for name in (gpu.index, gpu.uuid) if name and not gpus[1:]] for gpu in gpus]
+        return [
+            Item(gpu, ids, "all", pairs, is_barred) for gpu, ids in zip(gpus, named, strict=True)
+        ]
     cards = procfs.read(host, patience=0) if patient else procfs.read(host)
     aliases, _ = selection.aliases(cards, host, needed=patient)
     items = []
@@ -41,15 +51,22 @@ def _nvidia(host: Host, *, patient: bool) -> list[Item]:
             ids = sorted([device.name, *known], key=is_lasting)
             marker = next(filter(is_lasting, known), device.name)
             items.append(Item(device, ids, marker, list(device.nodes(host).values())))
+    barred = selection.reserved(cards, host)
+    for item in items:
+        item.is_reserved = selection.is_among(item.gpu, barred)
     return items
 
 
 def driver_version(host: Host) -> str | None:
     """Of the one driver whose files containers need."""
-    return procfs.driver_version(host) if host.exists(NVIDIA.driver_path) else None
+    return NVIDIA.platform(host) or (
+        procfs.driver_version(host) if NVIDIA.has_driver(host) else None
+    )
 
 
 def driver_root(host: Host) -> str:
+    if NVIDIA.platform(host) and platforms.listing(host):
+        return "/"
     return driver.find(host, procfs.driver_version(host))["root"] or "/"
 
 
@@ -100,4 +117,4 @@ def driver_mounts(pid: int) -> list[str]:
 def has_gpu(host: Host) -> bool:
     """Even before its driver is installed."""
     is_drm = any(drm.discover(v.name, host) for v in VENDORS.values() if v.is_drm)
-    return is_drm or host.exists(NVIDIA.driver_path) or bool(host_setup.cards_on_pci(host))
+    return is_drm or NVIDIA.has_driver(host) or bool(host_setup.cards_on_pci(host))

@@ -63,11 +63,11 @@ int nvmlDeviceGetCudaComputeCapability(char *gpu, int *major, int *minor) {
 /* What NVIDIA's toolkit asks beyond that. GPU n is at the simulated host's address n. */
 #define ADDRESS TOP "/0000:%02x:00.0"
 int nvmlInit_v2(void) { return nvmlInitWithFlags(0); }
-int nvmlDeviceGetCount(int *out) { return *out = 4, SUCCESS; }
 int nvmlInit(void) { return nvmlInitWithFlags(0); }
 int nvmlShutdown(void) { return SUCCESS; }
 int nvmlSystemGetDriverVersion(char *out, unsigned size) { return word(TOP, "version", out); }
-int nvmlDeviceGetCount_v2(int *out) { return *out = 4, SUCCESS; }
+int nvmlDeviceGetCount_v2(int *out) { return number(TOP, "count", out); }
+int nvmlDeviceGetCount(int *out) { return nvmlDeviceGetCount_v2(out); }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, char **out) {
     return asprintf(out, ADDRESS, 16 + 8 * index) > 0 ? SUCCESS : NOT_FOUND;
 }

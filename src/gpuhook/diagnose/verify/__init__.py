@@ -17,7 +17,7 @@ from ...model.rules import Numbers, Pair
 from ...node import repair
 from ...oci import owner
 from ...start.prepare import prepare_host
-from ...vendors import VENDORS, inventory, probe
+from ...vendors import NVIDIA, VENDORS, inventory, probe
 from .. import explain
 from ..reports import Check
 from .sandbox import Answer, Sandbox
@@ -61,7 +61,9 @@ def _describe(host: Host, runtime: str, *, systemd: bool) -> dict[str, str]:
 def subjects(host: Host) -> list[inventory.Item]:
     """Each GPU; or its slices, which are all that can be used of it."""
     prepare_host(host, load_modules=True)
-    found = inventory.take(host)
+    if kind := NVIDIA.platform(host):
+        raise Refusal(f"verify cannot judge {kind}", "run nvidia-smi in a container")
+    found = [item for item in inventory.take(host) if not item.is_reserved]
     divided = {item.gpu.address for item in found if item.gpu.slice}
     if not found:
         raise Refusal("found no GPU", "run `gpuhook doctor`")

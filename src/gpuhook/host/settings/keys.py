@@ -11,6 +11,7 @@ SHARED = ("gds", "mofed", "nvswitch", "mps")
 CAPABILITIES = ("compute", "utility", "graphics", "video", "display", "ngx", "compat32")
 COMPAT = ("auto", "always", "never")
 PATH, PATH_OR_EMPTY, PROGRAM, NAMESPACE = "^/", "^(/|$)", "^(/|[^/]*$)", "^[a-z0-9-]{1,63}$"
+GPU_ID = "^[0-9A-Za-z:./-]+$"
 
 
 class Settings:
@@ -22,6 +23,9 @@ class Settings:
     ] = ()
     shared_devices: Annotated[
         Sequence[str], SHARED, "Host-wide devices that unprivileged containers with a GPU may have."
+    ] = ()
+    reserved_gpus: Annotated[
+        Sequence[str], GPU_ID, "Ids that `all` skips, and that are refused by name."
     ] = ()
     capabilities: Annotated[
         Sequence[str], CAPABILITIES, "Which parts of the driver containers get."
@@ -48,3 +52,7 @@ class Settings:
 
     is_checked = True  # or else only `runtime`, `log_file` and `trust_env` have been read
     error = ""  # why the files are not in force; no GPU is granted until it is mended
+
+    def reserved(self, vendor: str) -> list[str]:
+        """An id may have its vendor before it. Any other vendor's then names no GPU."""
+        return [name.removeprefix(f"{vendor}:") for name in self.reserved_gpus]

@@ -13,6 +13,7 @@ from .rules import DECLARED, allows
 
 WANTED = {
     keys.PROGRAM: "a program's name or its absolute path",
+    keys.GPU_ID: "one id from `gpuhook list`",
     keys.NAMESPACE: "the name of a namespace",
 }
 

@@ -1,7 +1,7 @@
 """AMD and Intel GPUs: nodes and links, no libraries."""
 
 from ...host import Host
-from ...model.errors import Refusal, quoted
+from ...model.errors import Refusal, is_reserved, quoted
 from ...model.plan import Plan
 from ...model.spec import Request, distinct, is_number
 from .. import DRM_MAJOR
@@ -23,7 +23,11 @@ def discover(vendor: str, host: Host) -> list[DrmGpu]:
 def add(plan: Plan, request: Request, host: Host) -> None:
     gpus = discover(request.vendor, host)
     by_engine = request.source == "engine"
-    chosen = granted(request, gpus) if by_engine else _select(request, gpus)
+    chosen = (
+        granted(request, gpus)
+        if by_engine
+        else _select(request, gpus, reserved(request.vendor, host))
+    )
     for gpu in chosen:
         plan.gpus.append(gpu)
         for name, minor in gpu.nodes.items():
@@ -42,18 +46,25 @@ def granted(request: Request, gpus: list[DrmGpu]) -> list[DrmGpu]:
     return [gpu for gpu in gpus if minors & set(gpu.nodes.values())]
 
 
-def _select(request: Request, gpus: list[DrmGpu]) -> list[DrmGpu]:
+def reserved(vendor: str, host: Host) -> list[DrmGpu]:
+    names = host.settings.reserved(vendor)
+    return [gpu for name in names for gpu in matches(name, discover(vendor, host))]
+
+
+def _select(request: Request, gpus: list[DrmGpu], barred: list[DrmGpu]) -> list[DrmGpu]:
     chosen: list[DrmGpu] = []
     for name in distinct(request.ids):
         if name.lower() == "none":
             return []
         if name.lower() == "all" and (gpus or request.source == "env"):
-            return gpus
+            return [gpu for gpu in gpus if gpu not in barred]
         found = matches(name, gpus)
         if not found:
             valid = "valid ids: " + "; ".join(", ".join(ids(gpu)) for gpu in gpus)
             remedy = valid if gpus else "this node has none, or its driver is not loaded"
             raise Refusal(f"unknown {request.vendor} GPU {quoted(name)}", remedy, "unknown-id")
+        for gpu in (gpu for gpu in found if gpu in barred):
+            raise is_reserved(gpu.name)
         chosen += found
     return [gpu for gpu in gpus if gpu in chosen]
 

@@ -3,7 +3,7 @@
 from ...base import files
 from ...host import Host
 lazy from . import search
-lazy from .shapes import DriverFiles
+lazy from .shapes import DriverFiles, Listing
 
 # The GPU Operator's driver container, GKE's installer, the host's own packages.
 ROOTS = ("/run/nvidia/driver", "/home/kubernetes/bin/nvidia", "")
@@ -27,14 +27,15 @@ def find(host: Host, version: str) -> DriverFiles:
     def look() -> DriverFiles:
         return search.search(host, roots(host), version)
 
-    def is_usable(found: DriverFiles) -> bool:
-        return all(files.stamp(path) == stamp for path, stamp in found["stamps"].items())
-
     key = [version, roots(host), list(host.settings.library_dirs)]
-    return host.once("driver", lambda: host.store.cached("driver.json", key, look, is_usable))
+    return host.once("driver", lambda: host.store.cached("driver.json", key, look, is_fresh))
 
 
-def core_libraries(found: DriverFiles, *more: str) -> list[str]:
+def is_fresh(found: DriverFiles | Listing) -> bool:
+    return all(files.stamp(path) == stamp for path, stamp in found["stamps"].items())
+
+
+def core_libraries(found: DriverFiles | Listing, *more: str) -> list[str]:
     """To load in this order: NVML loads libcuda by name, which the host's loader may not know."""
-    paths = {lib["stem"]: lib["path"] for lib in found["libraries"] if lib["wide"]}
+    paths = {lib["stem"]: lib["path"] for lib in reversed(found["libraries"]) if lib["wide"]}
     return [paths[stem] for stem in ("libcuda", "libnvidia-ml", *more) if stem in paths]

@@ -23,7 +23,13 @@ WORKING = "it has not answered yet, as the GPUs are cold; try again, or run: nvi
 
 
 def ask(
-    topic: str, addresses: list[str], host: Host, state: object = None, *, needed: bool = False
+    topic: str,
+    addresses: list[str],
+    host: Host,
+    state: object = None,
+    *,
+    needed: bool = False,
+    libraries: list[str] | None = None,
 ) -> tuple[dict[str, Any], str]:
     """What NVML says, and why it said less than was asked, if so.
 
@@ -31,10 +37,11 @@ def ask(
     minute, so that a broken NVML does not slow each start, unless the answer is `needed`.
     """
     try:
-        found = driver.find(host, procfs.driver_version(host))
+        libraries = libraries or driver.core_libraries(
+            driver.find(host, procfs.driver_version(host))
+        )
     except Refusal as error:
         return {}, error.cause
-    libraries = driver.core_libraries(found)
     name, key = f"nvml-{topic}.json", [addresses, state, [files.stamp(p) for p in libraries]]
     began = time.monotonic()
     children = []

@@ -30,6 +30,11 @@ def main() -> None:
             facts["cuda"] = f"{number // 1000}.{number % 1000 // 10}"
         else:
             pynvml.nvmlInit()
+        if topic == "all":
+            handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+            facts[topic] = [
+                [pynvml.nvmlDeviceGetUUID(h), pynvml.nvmlDeviceGetName(h)] for h in handles
+            ]
     except (OSError, pynvml.NVMLError) as error:
         addresses, failure = [], str(error)
     for address in addresses:

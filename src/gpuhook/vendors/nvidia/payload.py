@@ -70,16 +70,18 @@ def _add_libraries(
                 plan.note("driver-files", f"{lib['name']} needs {name}, which the host lacks")
             elif name.startswith("libX") and "graphics" in wanted:
                 plan.image_needs[name] = "GLX and Vulkan"
-        _add_library(plan, lib)
+        add_library(plan, lib)
 
 
-def _add_library(plan: Plan, lib: Library) -> None:
+def add_library(plan: Plan, lib: Library) -> None:
     stem, name, soname = lib["stem"], lib["name"], lib["soname"]
     folder = "lib" if lib["wide"] else "lib32"
     # NVIDIA's toolkit keeps the host's paths, and people have come to name them.
     places = [LIB, lib["folder"]] if lib["wide"] else []
     plan.driver.mounts[f"{folder}/{name}"] = lib["path"]
     for alias in dict.fromkeys((name, soname, catalog.ALIASES.get(stem, name), *lib["aliases"])):
+        if f"{folder}/{alias}" in plan.libraries and alias != name:
+            continue
         plan.libraries[f"{folder}/{alias}"] = lib["flags"]
         if alias != name:
             plan.driver.links[f"{folder}/{alias}"] = name

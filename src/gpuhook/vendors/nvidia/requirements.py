@@ -19,7 +19,13 @@ TRUE = ("1", "t", "T", "true", "TRUE", "True")
 ANY = "*"  # what arch and brand are when no GPU is selected
 
 
-def check(plan: Plan, env: dict[str, str], devices: list[Device], host: Host) -> None:
+def check(
+    plan: Plan,
+    env: dict[str, str],
+    devices: list[Device],
+    host: Host,
+    libraries: list[str] | None = None,
+) -> None:
     if not host.settings.check_requirements or env.get("NVIDIA_DISABLE_REQUIRE") in TRUE:
         return
     rules = {
@@ -29,7 +35,7 @@ def check(plan: Plan, env: dict[str, str], devices: list[Device], host: Host) ->
     }
     if is_legacy_cuda_image(env) and version(cuda := ".".join(env["CUDA_VERSION"].split(".")[:2])):
         rules["CUDA_VERSION"] = f"cuda>={cuda}"
-    facts = Facts(plan, host)
+    facts = Facts(plan, host, libraries)
     for name, rule in rules.items():
         for address in dict.fromkeys(device.address for device in devices) or [""]:
             facts.address = address
@@ -57,8 +63,8 @@ def check(plan: Plan, env: dict[str, str], devices: list[Device], host: Host) ->
 class Facts:
     """Learned on demand: most images never get as far as brand or arch, which wake the GPUs."""
 
-    def __init__(self, plan: Plan, host: Host) -> None:
-        self.host = host
+    def __init__(self, plan: Plan, host: Host, libraries: list[str] | None) -> None:
+        self.host, self.libraries = host, libraries
         self.address = ""
         self.failure = ""
         self.known: dict[str, dict[str, str]] = {"": {"driver": plan.driver_version}}
@@ -70,18 +76,18 @@ class Facts:
             return ANY
         if key == "cuda" and "cuda" not in self.asked:
             self.asked.add("cuda")
-            answer, self.failure = nvml.ask("cuda", [], self.host)
+            answer, self.failure = nvml.ask("cuda", [], self.host, libraries=self.libraries)
             self.known[""] |= answer
         if of_gpu and "gpus" not in self.asked:
             self.asked.add("gpus")
             answer, failure = nvml.describe(procfs.read(self.host), self.host)
             self.known |= answer
             self.failure = failure or self.failure
-        return self.known.get(self.address if of_gpu else "", {}).get(key)
+        return self.known.get(self.address if of_gpu else "", {}).get(key) or None
 
     def __str__(self) -> str:
         found = self.known.get(self.address, {}) | self.known[""]
-        return ", ".join(f"{key} {found[key]}" for key in KEYS if key in found)
+        return ", ".join(f"{key} {found[key]}" for key in KEYS if found.get(key))
 
 
 def evaluate(rule: str, lookup: Lookup) -> bool | None:

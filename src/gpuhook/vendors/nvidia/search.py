@@ -165,25 +165,31 @@ def _libraries(root: Root, listing: dict[str, list[str]], version: str) -> list[
         # A short name that is a link belongs to whichever version it points at.
         if not path or (rank == 2 and os.path.basename(path) != name):
             continue
-        try:
-            with open(path, "rb") as file:
-                library = elf.read(file.fileno())
-        except PermissionError:
-            continue
-        if library and library.flags in elf.RUNS_HERE and (stem, library.wide) not in found:
-            home, real_name = os.path.split(root.inside(path))
-            found[stem, library.wide] = {
-                "stem": stem,
-                "name": real_name if real_name.startswith(f"{stem}.so") else name,
-                "soname": library.soname if library.soname and "/" not in library.soname else name,
-                "aliases": [f"{stem}.so"] if root.file(f"{home}/{stem}.so") == path else [],
-                "path": path,
-                "folder": home,
-                "flags": library.flags,
-                "wide": library.wide,
-                "needed": library.needed,
-            }
+        if library := library_at(root, path, name):
+            found.setdefault((stem, library["wide"]), library)
     return sorted(found.values(), key=lambda entry: not entry["wide"])
+
+
+def library_at(root: Root, path: str, name: str) -> Library | None:
+    try:
+        with open(path, "rb") as file:
+            library = elf.read(file.fileno())
+    except PermissionError:
+        return None
+    if not library or library.flags not in elf.RUNS_HERE:
+        return None
+    (home, real_name), stem = os.path.split(root.inside(path)), name.partition(".so")[0]
+    return {
+        "stem": stem,
+        "name": real_name if real_name.startswith(f"{stem}.so") else name,
+        "soname": library.soname if library.soname and "/" not in library.soname else name,
+        "aliases": [f"{stem}.so"] if root.file(f"{home}/{stem}.so") == path else [],
+        "path": path,
+        "folder": home,
+        "flags": library.flags,
+        "wide": library.wide,
+        "needed": library.needed,
+    }
 
 
 def _rank(name: str, version: str) -> int | None:

@@ -4,10 +4,10 @@ import os
 
 from ...base import files
 from ...host import Host
-from ...model.errors import Refusal, quoted
-from ...model.plan import Plan
+from ...model.errors import Refusal, is_reserved, quoted
+from ...model.plan import Gpu, Plan
 from ...model.spec import Request, Spec, distinct, is_number
-from .. import NVIDIA_MAJOR
+from .. import NVIDIA, NVIDIA_MAJOR
 from . import driver
 from .procfs import PROC, Device, pci_numbers, read
 lazy from . import mig, nvml
@@ -26,7 +26,7 @@ def select(
             return chosen
         readable = {pair[1] for _, pair in spec.granted_nodes("r") if pair[0] == major}
         return [d for card in chosen for d in mig.granted(card, listed, readable, host) or [card]]
-    names = distinct([_bare(name) for name in request.ids])
+    names = distinct([bare(name) for name in request.ids])
     blanket = next((name for name in names if name in ("all", "none")), None)
     if blanket == "none":
         return []
@@ -38,9 +38,29 @@ def select(
             chosen = [card for card in chosen if not _is_barred(card, host)] or chosen
         if any(name.startswith("gpu") for name in host.names(f"{PROC}/capabilities")):
             chosen += [device for card in chosen for device in mig.instances(card, host)]
-        return chosen
-    devices = [_find(name, cards, host) for name in names]
+        barred = reserved(cards, host)
+        return [device for device in chosen if not is_among(device, barred)]
+    devices, barred = [_find(name, cards, host) for name in names], reserved(cards, host)
+    for device in (device for device in devices if is_among(device, barred)):
+        raise is_reserved(device.name)
     return list({(device.address, device.slice): device for device in devices}.values())
+
+
+def reserved(cards: list[Device], host: Host) -> list[Device]:
+    found = []
+    for name in host.settings.reserved(NVIDIA.name):
+        try:
+            found.append(_find(bare(name), cards, host))
+        except Refusal as error:  # it is another vendor's, unless a GPU's UUID cannot be told
+            is_open = name.upper().startswith("GPU-") and not all(card.uuid for card in cards)
+            if error.code != "unknown-id" or is_open:
+                raise Refusal(f"reserved_gpus: {error.cause}", error.remedy, "reserved") from None
+    return found
+
+
+def is_among(gpu: Gpu, others: list[Device]) -> bool:
+    """A whole GPU stands for its MIG devices too."""
+    return any(gpu.address == other.address and other.slice in ("", gpu.slice) for other in others)
 
 
 def _is_barred(card: Device, host: Host) -> bool:
@@ -48,7 +68,7 @@ def _is_barred(card: Device, host: Host) -> bool:
     return any(files.stat(path) and not os.access(path, os.R_OK | os.W_OK) for path in paths)
 
 
-def _bare(name: str) -> str:
+def bare(name: str) -> str:
     """One spelling: no CDI kind before it, no replica's number after it, no leading zeros."""
     kind, equals, device = name.removeprefix("cdi/").replace("/gpu/", "/gpu=", 1).partition("=")
     if equals and kind.endswith("nvidia.com/gpu"):

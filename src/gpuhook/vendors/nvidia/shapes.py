@@ -31,3 +31,13 @@ class Answer(TypedDict):
     facts: dict[str, Any]  # by address; their shape depends on the topic
     failure: str
     at: float
+
+
+class Listing(TypedDict):
+    """The same for Jetson and WSL."""
+
+    nodes: list[str]
+    files: dict[str, str]  # each place, and its file on the host
+    libraries: list[Library]
+    skipped: list[str]
+    stamps: dict[str, list[int] | None]
