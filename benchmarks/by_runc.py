@@ -5,12 +5,18 @@ import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from figures import interleave, report, timed
 from stage import BARE
+from support import kubelet
 from support.container import Container
+from support.images import put
 from support.programs import SHIM, gpuhook, hook_entry
+
+from gpuhook.base.linux.mounts import mounted
+from gpuhook.host.kubelet import RECORD
 
 CUDA_IMAGE = ["NVIDIA_REQUIRE_CUDA=cuda>=12.4 brand=tesla,driver>=470,driver<471"]
 BASE = "runc alone"
@@ -54,7 +60,7 @@ def starts(stage):
     }
     if stage.peer:
         ours["NVIDIA's static CDI, with gpuhook-cdi-hook"] = {"how": "their cdi, our hook"}
-    cases = [(543, 1), (0, 1), (543, 8), (5000, 1)]
+    cases = [(543, 1), (10, 1), (543, 8), (5000, 1)]
     for libraries, gpus in cases[: 1 if stage.options.systemd or stage.options.brief else None]:
         table(
             stage,
@@ -109,6 +115,32 @@ def outside_runc(stage):
     stage.host.write("/etc/gpuhook/config.toml", 'runtime = "runc"')
 
 
+def kubelets_record(stage):
+    def allocate(container, pods):
+        others = [(f"pod-{n}", "app", kubelet.answer("1")) for n in range(pods - 1)]
+        ours = (kubelet.UID, "app", kubelet.answer("0"))
+        record = kubelet.write_record(stage.host, *others, ours)
+        put(Path("/"), RECORD, record.read_bytes())
+        put(Path("/"), (log := kubelet.termination_log())["source"], "")
+        container.with_mount(log)
+
+    env = ["NVIDIA_VISIBLE_DEVICES=0"]
+    variants = {"by a marker": {}, "the same image, started again": {"before": _used}} | {
+        f"by the kubelet's record of {pods} pods": {
+            "markers": False,
+            "env": env,
+            "before": partial(allocate, pods=pods),
+        }
+        for pods in (1, 500)
+    }
+    with mounted("tmpfs", "/var/lib", "tmpfs"):
+        table(stage, "gpuhook-hook, 1 GPU", variants, how="hook")
+
+
+def _used(container):
+    container.start().delete()
+
+
 def features(stage):
     stage.add_mig_devices()
     variants = {
@@ -146,11 +178,11 @@ def memory(stage):
 def bursts(stage):
     def burst(how):
         with ExitStack() as stack:
-            containers = [stage.container(how) for _ in range(32)]
+            containers = [stage.container(how) for _ in range(64)]
             for container in containers:
                 stack.enter_context(container.cleanup)
             began = time.perf_counter()
-            with ThreadPoolExecutor(32) as pool:
+            with ThreadPoolExecutor(64) as pool:
                 list(pool.map(Container.start, containers))
             spent = time.perf_counter() - began
             assert all(container.minors() == container.expected for container in containers)
@@ -160,7 +192,7 @@ def bursts(stage):
         name: row["how"] for name, row in rivals(stage).items()
     }
     report(
-        "32 starts at once, until all run",
+        "64 starts at once, until all run",
         interleave({n: lambda h=h: burst(h) for n, h in hows.items()}, 5),
         BASE,
     )

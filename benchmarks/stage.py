@@ -84,10 +84,10 @@ class Stage:
             run("ldconfig", "-r", rootfs)
         return self.images[libraries]
 
-    def container(self, how, libraries=543, gpus=1, env=(), ids=None, padding=0):
+    def container(self, how, libraries=543, gpus=1, env=(), ids=None, padding=0, markers=True):
         ids = ids or [str(index) for index in range(gpus)]
         program = {"shim": SHIM, "runtime": self.peer and self.peer.runtime()}.get(how, "runc")
-        markers = ids if how in ("hook", "shim") else []
+        markers = ids if how in ("hook", "shim") and markers else []
         stage = "createRuntime" if how == "hook" else None
         container = Container(
             self.scratch, self.image(libraries), [program, *self.flags], markers, env, stage

@@ -4,6 +4,7 @@ That spares each start a listing of a dozen folders, and a stat and an open for 
 also puts off most of `os`, whose abstract classes take 2 ms to build.
 """
 
+import _frozen_importlib
 import _imp
 import marshal
 import posix
@@ -62,5 +63,31 @@ class PartOfOs(Packed):
         os.__getattr__ = complete
 
 
+def load_directly(name, *more, **options):
+    """importlib's locks and specs take as long as reading a small module does: 1.7 ms in all."""
+    entry = MODULES.get(name)
+    if not entry or not entry[1:] or name in sys.modules or not sys.meta_path:
+        return find_and_load(name, *more, **options)
+    above, _, last = name.rpartition(".")
+    parent = above and (sys.modules.get(above) or load_directly(above, *more))
+    if name in sys.modules:  # its package has imported it
+        return sys.modules[name]
+    module = sys.modules[name] = type(sys)(name)
+    module.__file__, module.__package__ = f"{LIBRARY}/{entry[0]}", above
+    if entry[0].endswith("/__init__.py"):
+        module.__package__, module.__path__ = name, [module.__file__.rpartition("/")[0]]
+    try:
+        Packed.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    if parent:
+        setattr(parent, last, module)
+    return module
+
+
+if "os" not in sys.modules:  # else it is a command for people, which may have threads
+    find_and_load = _frozen_importlib._find_and_load
+    _frozen_importlib._find_and_load = load_directly
 sys.path.append(TOP)
 sys.meta_path.insert(0, Packed)

@@ -57,8 +57,9 @@ def _run(words: list[str]) -> None:
     hooks = bundle.hooks_at(config, "createContainer")
     if calls := hook_calls.share_of(call, hooks, sys.argv):
         spec = bundle.to_spec(config, state.config_path)
+        spec.wants_files = False
         # Unless the engine's own hook has served it: check its requirements, and record its grant.
         is_new = requests.read(spec) and not cdi_steps.is_served()
-        if is_new and hook.serve("createContainer", state, spec, with_files=False):
+        if is_new and hook.serve("createContainer", state, spec):
             posix._exit(1)
         cdi_steps.run(calls, state, spec, are_all=sys.argv in hooks and len(calls) == len(hooks))

@@ -43,9 +43,9 @@ class Image:
             try:
                 self._folders[path] = self._own(self.open(path))
             except FileNotFoundError:
-                above, name = os.path.split(path)
+                above, _, name = path.rpartition("/")
                 # What is there may be a dangling link, or from another start on the same rootfs.
-                files.make(name, S_IFDIR | 0o755, self.folder(above))
+                files.make(name, S_IFDIR | 0o755, self.folder(above or "/"))
                 self._folders[path] = self._own(self.open(path))
         return self._folders[path]
 
@@ -66,7 +66,13 @@ class Image:
             return None
 
     def lstat(self, path: str) -> os.stat_result | None:
-        return self.stat(path, os.O_NOFOLLOW)
+        above, _, name = path.rpartition("/")
+        if above not in self._folders:
+            return self.stat(path, os.O_NOFOLLOW)
+        try:
+            return os.lstat(name, dir_fd=self._folders[above])
+        except OSError:
+            return None
 
     def library_folder(self) -> str:
         """Where this kind of image keeps its libraries, and its loader looks unasked."""
@@ -107,11 +113,11 @@ class Image:
 
     def link_at(self, path: str) -> str:
         """Where the link at `path` leads. Empty if there is none."""
-        above, name = os.path.split(path)
+        above, _, name = path.rpartition("/")
         try:
             if above in self._folders:
                 return os.readlink(name, dir_fd=self._folders[above])
-            with files.Descriptor(self.open(above)) as folder:
+            with files.Descriptor(self.open(above or "/")) as folder:
                 return os.readlink(name, dir_fd=folder)
         except OSError:
             return ""

@@ -44,7 +44,7 @@ def _entries(folder: str, names: list[str], places: Places, cache: Cache) -> lis
         if (fd := image.open_regular(f"{folder}/{name}", mounted=True)) is None:
             continue
         with files.Descriptor(fd):
-            library = elf.read(fd)
+            library = elf.read(fd, only_soname=True)
         soname = library and (library.soname or name)
         if not library or not soname or soname in found or "/" in soname:
             continue
@@ -53,17 +53,19 @@ def _entries(folder: str, names: list[str], places: Places, cache: Cache) -> lis
         path = f"{folder}/{soname if _link(places, folder, soname, name) else name}"
         found[soname] = (soname, library.flags, path)
         for_builds = f"{soname.partition('.so')[0]}.so"
-        if for_builds != soname and image.stat(f"{folder}/{for_builds}"):
+        if for_builds != soname and image.lstat(f"{folder}/{for_builds}"):
             found[for_builds] = (for_builds, library.flags, f"{folder}/{for_builds}")
     return list(found.values())
 
 
 def _link(places: Places, folder: str, soname: str, name: str) -> bool:
     """Whether `soname` leads to `name` now. A volume is never written to."""
-    there, wanted = (places.image.stat(f"{folder}/{each}") for each in (soname, name))
+    place, image = f"{folder}/{soname}", places.image
+    there = image.lstat(place) and image.stat(place)
+    wanted = there and image.stat(f"{folder}/{name}")
     try:
         if not (there and wanted and os.path.samestat(there, wanted)):
-            places.link(f"{folder}/{soname}", name)
+            places.link(place, name)
     except OSError:
         return False
     return True

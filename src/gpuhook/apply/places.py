@@ -40,9 +40,7 @@ class Places:
         folder = self.image.folder(above or "/")
         try:
             os.symlink(target, name, dir_fd=folder)
-        except OSError as error:
-            if error.errno != errno.EEXIST:
-                raise
+        except FileExistsError:
             if self.image.link_at(place) == target:
                 return
             if self.is_free(place):
@@ -53,21 +51,26 @@ class Places:
 
     def supply(self, place: str, data: bytes) -> None:
         """A file that entrypoints and packages write too, so it is a file and no link."""
-        if self.is_free(place):
-            above = os.fstat(self.image.folder(os.path.dirname(place)))
-            # Whoever could have made this file in a fresh image may write over ours.
-            open_to_users = (
-                above.st_mode & 0o022 or above.st_uid != os.fstat(self.image.root).st_uid
-            )
-            self.image.write(place, data, 0o666 if open_to_users else 0o644)
-        elif not self.holds(place, data):
-            self._cover(place, data)
+        above, _, name = place.rpartition("/")
+        info = os.fstat(folder := self.image.folder(above))
+        # Whoever could have made this file in a fresh image may write over ours.
+        is_open = info.st_mode & 0o022 or info.st_uid != os.fstat(self.image.root).st_uid
+        try:
+            files.create(name, data, mode := 0o666 if is_open else 0o644, folder)
+        except FileExistsError:
+            if self.is_free(place):
+                self.image.write(place, data, mode)
+            elif not self.holds(place, data):
+                self._cover(place, data)
 
     def is_free(self, place: str) -> bool:
-        above, name = os.path.split(place)
-        if (link := self.image.link_at(place)) == aside(name):
-            return not self.image.lstat(f"{above}/{link}")
-        return link.startswith(OURS) or not self.image.lstat(place)
+        above, _, name = place.rpartition("/")
+        if not self.image.lstat(place):
+            return True
+        link = self.image.link_at(place)
+        return link.startswith(OURS) or (
+            link == aside(name) and not self.image.lstat(f"{above}/{link}")
+        )
 
     def holds(self, place: str, data: bytes) -> bool:
         info = self.image.stat(place)

@@ -27,15 +27,15 @@ class Library:
         self.notes: dict[bytes, bytes] = {}  # by owner
 
 
-def read(fd: int) -> Library | None:
+def read(fd: int, *, only_soname: bool = False) -> Library | None:
     """None unless `fd` is a little-endian ELF file for a machine that we know."""
     try:
-        return _read(fd)
+        return _read(fd, (DT_SONAME,) if only_soname else (DT_SONAME, DT_NEEDED))
     except StructError, OverflowError, OSError:
         return None
 
 
-def _read(fd: int) -> Library | None:
+def _read(fd: int, tags: tuple[int, ...]) -> Library | None:
     header = os.pread(fd, 64, 0)
     wide = header[4:5] == b"\2"
     flags = CACHE_FLAGS.get((unpack_from("<H", header, 18)[0], wide))
@@ -49,20 +49,23 @@ def _read(fd: int) -> Library | None:
     library = Library(flags, wide=wide)
     for kind, offset, _, length in segments:
         if kind == PT_DYNAMIC:
-            _read_names(fd, library, os.pread(fd, min(length, MAX_SEGMENT), offset), segments)
-        elif kind == PT_NOTE:
+            _read_names(fd, library, os.pread(fd, min(length, MAX_SEGMENT), offset), segments, tags)
+        elif kind == PT_NOTE and DT_NEEDED in tags:
             _read_notes(library, os.pread(fd, min(length, MAX_SEGMENT), offset))
     return library
 
 
-def _read_names(fd: int, library: Library, data: bytes, segments: list[tuple[int, ...]]) -> None:
-    layout, size = ("<qQ", 16) if library.wide else ("<iI", 8)
-    tags = [unpack_from(layout, data, at) for at in range(0, len(data) - size + 1, size)]
+def _read_names(
+    fd: int, library: Library, data: bytes, segments: list[tuple[int, ...]], wanted: tuple[int, ...]
+) -> None:
+    word, size = ("Q", 16) if library.wide else ("I", 8)
+    words = unpack_from(f"<{len(data) // size * 2}{word}", data)
+    tags = list(zip(words[::2], words[1::2], strict=True))
     strings = dict(tags).get(DT_STRTAB, 0)
     for kind, offset, start, length in segments:
         if kind == PT_LOAD and start <= strings < start + length:
             for tag, value in tags:
-                if tag in (DT_NEEDED, DT_SONAME):
+                if tag in wanted:
                     raw = os.pread(fd, 256, strings - start + offset + value)
                     name = raw.partition(b"\0")[0].decode(errors="replace")
                     if tag == DT_SONAME:

@@ -92,8 +92,9 @@ def make(path: str, mode: int, dir_fd: int) -> None:
 def create(path: str, data: bytes, mode: int, dir_fd: int | None = None) -> None:
     """Write a new file, never through a link."""
     fd = posix.open(path, posix.O_WRONLY | posix.O_CREAT | posix.O_EXCL, mode, dir_fd=dir_fd)
-    with open(fd, "wb") as file:
-        file.write(data)
+    with Descriptor(fd):
+        while data:
+            data = data[posix.write(fd, data) :]
 
 
 def replace(

@@ -14,7 +14,7 @@ def command() -> None:
     """
     need_root("change containers' device rules")
     host = Host.real()
-    outcomes = reconcile.repair_all(host, logs.logger(host, "repair", echo=False))
+    _, outcomes = reconcile.repair_all(host, logs.logger(host, "repair", echo=False))
     for outcome, message in outcomes or [("restored", "No grant is lost.")]:
         say(message, None if outcome == "restored" else "red")
     raise SystemExit(any(outcome != "restored" for outcome, _ in outcomes))

@@ -27,7 +27,8 @@ def command(as_json: bool) -> None:
     elif report.containers:
         _show(report)
     else:
-        say("No running container has a GPU from gpuhook.")
+        whose = " of yours (for root's, run this with sudo)" * bool(os.geteuid())
+        say(f"No running container{whose} has a GPU from gpuhook.")
     raise SystemExit(not report.ok)
 
 

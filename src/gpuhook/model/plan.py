@@ -87,9 +87,6 @@ class Plan:
             kind = "card" if name.startswith("card") else "render"
             self.node_links[f"/dev/dri/by-path/pci-{address}-{kind}"] = f"../{name}"
 
-    def leave_files_out(self) -> None:
-        self.driver, self.procfs, self.libraries, self.exports = Tree(), {}, {}, {}
-
     def view_of(self, folder: str) -> Tree:
         return self.procfs.setdefault(folder, Tree())
 

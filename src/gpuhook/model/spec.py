@@ -44,6 +44,7 @@ class Spec:
         self.mount_label = ""
         self.pod_namespace = self.pod_uid = ""  # only where the engine has told them, through NRI
         self.dockers_hooks: list[str] = []  # the names of the prestart hooks, in Docker's bundles
+        self.wants_files = True  # or else another step brings the driver's, and we plan none
         self.promised: Numbers | None = None  # what our NRI plugin had the engine allow
         # What people call it. Without NRI a pod can forge these, so they only label.
         self.pod: str | None = None

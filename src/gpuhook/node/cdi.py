@@ -65,6 +65,7 @@ def refresh(host: Host, *, create: bool) -> Iterator[Path]:
 def _spec(vendor: Vendor, items: list[inventory.Item], host: Host) -> CdiSpec:
     def edits_for(markers: tuple[str, ...]) -> Edits:
         spec = Spec(vendor.cdi_env, [edits.marker(vendor.name, marker) for marker in markers])
+        spec.wants_files = markers == ("all",)
         decision = admit_on_ready_host(spec, host)
         if decision.refusal:
             raise decision.refusal

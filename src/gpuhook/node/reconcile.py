@@ -12,14 +12,15 @@ from ..vendors import inventory
 from . import cdi, repair
 
 
-def repair_all(host: Host, log: Log) -> list[tuple[str, str]]:
-    """Each outcome, with a line for people."""
+def repair_all(host: Host, log: Log) -> tuple[list[repair.Grant], list[tuple[str, str]]]:
+    """The grants as they are afterwards, and each outcome with a line for people."""
     with host.store.locked(records.LOCK, 2 * deadline.SECONDS):
-        return list(_repair_each(host, log))
+        outcomes = list(_repair_each(survey := repair.survey(host), host, log))
+        return repair.survey(host) if outcomes else survey, outcomes
 
 
-def _repair_each(host: Host, log: Log) -> Iterator[tuple[str, str]]:
-    for grant in repair.survey(host):
+def _repair_each(survey: list[repair.Grant], host: Host, log: Log) -> Iterator[tuple[str, str]]:
+    for grant in survey:
         record, who = grant.record, grant.record["container"]
         about = log.bind(**records.labels(record))
         if bool(grant.moved) != record.get("has_moved", False):  # first: updates go by it
@@ -50,8 +51,8 @@ def check(host: Host, log: Log, *, create_cdi: bool, first: bool) -> dict[str, i
     """Returns the figures for metrics. It has a deadline, so it is for a child process."""
     deadline.arm()
     repair.sweep(host)
-    repairs = sum(outcome == "restored" for outcome, _ in repair_all(host, log))
-    survey = repair.survey(host)
+    survey, outcomes = repair_all(host, log)
+    repairs = sum(outcome == "restored" for outcome, _ in outcomes)
     # Later, a module that is missing is one that someone is replacing.
     prepare_host(host, load_modules=first)
     is_ready = inventory.warm_caches(host)

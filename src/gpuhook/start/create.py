@@ -26,6 +26,7 @@ def edit_bundle(call: Call, host: Host) -> None:
             return journal.failed(error, refused=False)
     if not (requests.read(spec) or spec.our_rules):
         return
+    spec.wants_files = False  # the hook plans them
     decision = admit_on_ready_host(spec, host)
     if decision.refusal and not decision.is_optional:
         raise decision.refusal

@@ -28,8 +28,8 @@ def _is_inside(stage: str, state: State) -> bool:
     return stage == "createContainer" or (not stage and state.pid in (0, 1, posix.getppid()))
 
 
-def serve(stage: str, state: State, spec: Spec, *, with_files: bool = True) -> int:
-    """Returns the hook's exit status. Under another tool's CDI spec, that brings the files."""
+def serve(stage: str, state: State, spec: Spec) -> int:
+    """Returns the hook's exit status."""
     deadline.arm()
     stderr.borrow(state)
     inside = _is_inside(stage, state)
@@ -38,9 +38,7 @@ def serve(stage: str, state: State, spec: Spec, *, with_files: bool = True) -> i
         decision = None
         try:
             decision = admit_on_ready_host(spec, host)
-            if decision.plan and not with_files:
-                decision.plan.leave_files_out()
-            if not with_files and "user" in spec.namespaces:  # from there we can change nothing
+            if not spec.wants_files and "user" in spec.namespaces:  # from there we change nothing
                 if decision.refusal and decision.refusal.code == "requirement":
                     raise decision.refusal
             elif decision.plan or decision.refusal:

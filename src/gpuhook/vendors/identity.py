@@ -6,9 +6,10 @@ from ..model.errors import Refusal
 from ..model.plan import Plan
 from ..model.rules import Numbers, Pair
 from ..model.spec import Spec
-from . import DRM_MAJOR, NVIDIA, NVIDIA_MAJOR, VENDORS, drm, is_lasting
-from .nvidia import mig, procfs, selection
+from . import DRM_MAJOR, NVIDIA, NVIDIA_MAJOR, VENDORS, is_lasting
 lazy from ..model.shapes import Record
+lazy from . import drm
+lazy from .nvidia import mig, procfs, selection
 
 
 def outdated(record: Record, host: Host) -> tuple[dict[str, str], dict[str, str]]:
@@ -33,7 +34,7 @@ def outdated(record: Record, host: Host) -> tuple[dict[str, str], dict[str, str]
         gone |= dict.fromkeys(ours, "the NVIDIA driver is not loaded")
     # Records of release 0.1 have only the names, which serve as well where they are UUIDs.
     ids = record.get("ids") or [_id_of(name) for name in record["gpus"]]
-    own = [_numbers(vendor, name, host) for vendor, name in ids]
+    own = host.once(f"numbers of {ids}", lambda: [_numbers(v, name, host) for v, name in ids])
     if None not in own:
         valid = {pair for numbers in own for pair in numbers or ()}
         has_slices = any(name.startswith("MIG-") for _, name in ids)
@@ -43,7 +44,7 @@ def outdated(record: Record, host: Host) -> tuple[dict[str, str], dict[str, str]
                 continue
             if path.startswith("/dev/nvidia-caps/") and has_slices and not is_manager:
                 moved[path] = "its MIG device no longer exists"
-            elif any(pair in family for vendor in VENDORS for family in _families(vendor, host)):
+            elif pair in host.once("numbers of all", lambda: _all_numbers(host)):
                 moved[path] = f"{path} is now another GPU"
             elif pair[0] == DRM_MAJOR or NVIDIA.may_own(*pair):
                 gone[path] = f"{path} is no longer its GPU"
@@ -89,6 +90,10 @@ def _numbers(vendor: str, name: str, host: Host) -> set[Pair] | None:
     except Refusal:
         return None
     return numbers
+
+
+def _all_numbers(host: Host) -> set[Pair]:
+    return {pair for vendor in VENDORS for family in _families(vendor, host) for pair in family}
 
 
 def _families(vendor: str, host: Host) -> list[set[Pair]]:

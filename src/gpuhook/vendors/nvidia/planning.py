@@ -11,9 +11,9 @@ from ...model.plan import Plan
 from ...model.rules import Allowed
 from ...model.spec import Request, Spec, clean
 from .. import NVIDIA, is_legacy_cuda_image
-from . import catalog, driver, host_setup, payload, procfs, selection
+from . import catalog, driver, host_setup, procfs, selection
 from .procfs import PROC, Device
-lazy from . import features, requirements, search
+lazy from . import features, payload, requirements, search
 
 FEATURE_VARIABLES = {"NVIDIA_GDRCOPY", "NVIDIA_GDS", "NVIDIA_MOFED", "NVIDIA_NVSWITCH"}
 FEATURE_VARIABLES |= {
@@ -40,9 +40,16 @@ def add(plan: Plan, request: Request, spec: Spec, decision: Decision, host: Host
     plan.read_only_nodes |= {path for path in plan.nodes if path.startswith("/dev/nvidia-caps/")}
     if host.may_load_modules:
         host_setup.check(plan, cards, host)
-    if not plan.modules:
+    if plan.modules:
+        return
+    own_cuda, env = _mounted_libcuda(spec), spec.env
+    if spec.wants_files:
         _hide_other_gpus(plan, devices, spec, host)
         _add_files(plan, devices, wanted, spec, decision, host)
+    # What the host's libcuda supports says nothing of another.
+    is_hosts = not own_cuda or os.path.realpath(own_cuda).endswith(f".so.{plan.driver_version}")
+    if is_hosts and (is_legacy_cuda_image(env) or "NVIDIA_REQUIRE_" in " ".join(env)):
+        requirements.check(plan, env, devices, host)
 
 
 def _capabilities(env: dict[str, str], allowed: Sequence[str]) -> set[str]:
@@ -83,11 +90,10 @@ def _add_nodes(plan: Plan, devices: list[Device], wanted: set[str], host: Host) 
 def _add_files(
     plan: Plan, devices: list[Device], wanted: set[str], spec: Spec, decision: Decision, host: Host
 ) -> None:
-    own_cuda = _mounted_libcuda(spec)
     try:
         found = driver.find(host, plan.driver_version)
     except Refusal as error:
-        if not (own_cuda or _has_own_folder(spec)):
+        if not (_mounted_libcuda(spec) or _has_own_folder(spec)):
             raise
         plan.note("driver-files", f"only those that the spec mounts are there: {error.cause}")
         return
@@ -100,11 +106,6 @@ def _add_files(
         plan.image_needs["libEGL.so.1"] = "EGL and Vulkan"
         if not found["manifests"]:
             plan.note("driver-files", "the host has no Vulkan or EGL manifests of the driver")
-    env = spec.env
-    # What the host's libcuda supports says nothing of another.
-    is_hosts = not own_cuda or os.path.realpath(own_cuda).endswith(f".so.{plan.driver_version}")
-    if is_hosts and (is_legacy_cuda_image(env) or any("NVIDIA_REQUIRE_" in n for n in env)):
-        requirements.check(plan, env, devices, host)
 
 
 def _mounted_libcuda(spec: Spec) -> str:

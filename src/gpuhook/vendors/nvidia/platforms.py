@@ -66,6 +66,12 @@ def add(plan: Plan, request: Request, spec: Spec, host: Host) -> None:
     plan.nodes |= given
     for line in found["skipped"]:
         plan.note("driver-files", f"skipped: {line}")
+    requirements.check(plan, spec.env, [], host, driver.core_libraries(found))
+    if spec.wants_files:
+        _add_files(plan, found)
+
+
+def _add_files(plan: Plan, found: Listing) -> None:
     paths = {}
     for lib in found["libraries"]:  # of two with one name, the first goes to the loader
         if (
@@ -80,7 +86,6 @@ def add(plan: Plan, request: Request, spec: Spec, host: Host) -> None:
             plan.share(paths.setdefault(source, f"bin/{name}"), source, [f"/usr/bin/{name}"])
         path = paths.setdefault(source, f"files{place}")
         plan.share(path, source, [*plan.exports.get(path, ()), place])
-    requirements.check(plan, spec.env, [], host, driver.core_libraries(found))
 
 
 def _select(request: Request, host: Host) -> list[Gpu]:
