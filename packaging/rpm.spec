@@ -29,9 +29,8 @@ Requires:       %{name} = %{version}-%{release}
 Conflicts:      nvidia-container-toolkit
 
 %description single-tenant
-Lets any container select GPUs by NVIDIA_VISIBLE_DEVICES, and serves
-"docker run --gpus". For hosts such as Amazon ECS instances, and never for a
-shared cluster.
+Lets any container select GPUs by NVIDIA_VISIBLE_DEVICES. For hosts such as
+Amazon ECS instances, and never for a shared cluster.
 
 %package toolkit-names
 Summary:        The programs of gpuhook under the names of NVIDIA's Container Toolkit
@@ -52,6 +51,10 @@ settings have it.
 
 %preun -f "%{packaging}/scripts/removing.sh"
 
+%postun single-tenant -f "%{packaging}/scripts/dockers-hook.sh"
+
+%postun toolkit-names -f "%{packaging}/scripts/dockers-hook.sh"
+
 %files
 %license /usr/share/licenses/gpuhook
 %doc /usr/share/doc/gpuhook
@@ -66,6 +69,7 @@ settings have it.
 %config(noreplace) /etc/gpuhook/config.toml
 /usr/lib/systemd/system/gpuhook-*
 /usr/lib/systemd/system/multi-user.target.wants/gpuhook-*
+/usr/lib/udev/rules.d/90-gpuhook.rules
 /usr/share/containers
 /usr/share/gpuhook
 /usr/share/man/man1/gpuhook*
@@ -81,5 +85,8 @@ settings have it.
 /usr/bin/nvidia-*
 
 %changelog
+* Fri Jan 08 2027 The gpuhook developers - 0.3.0-1
+- See CHANGELOG.md.
+
 * Sat Jan 02 2027 The gpuhook developers - 0.2.0-1
 - See CHANGELOG.md.

@@ -18,6 +18,20 @@ auditOnly: false
 
 # How many nodes an upgrade works on at once: a number or a percentage.
 maxSurge: 1
+# The same, but each node's old pod goes before its new one comes. It takes the place of maxSurge.
+maxUnavailable: 0
+# How long a node's new pod must have been ready before the upgrade goes on.
+minReadySeconds: 0
+# `image` and `settings` for the nodes with the label gpuhook/canary, over those above.
+canary: {}
+
+# The first two need the Prometheus Operator. The dashboard is a ConfigMap for Grafana's sidecar.
+monitoring:
+  podMonitor: false
+  alerts: false
+  dashboard: false
+  labels: {}  # those by which your Prometheus selects its monitors and rules
+  manualUrl: docs  # where your operators read gpuhook's docs folder; each alert links there
 
 # Where each pod keeps its copy of gpuhook on the host. Programs must be able to run from there,
 # and only root may write to it.

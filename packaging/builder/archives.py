@@ -8,7 +8,7 @@ import sys
 
 import binaries
 import components
-from common import GO_ARCH, VERSION, copy, write, write_tar
+from common import GO_ARCH, VERSION, copy, run_with_tools, write, write_tar
 
 from gpuhook.base import launchers
 
@@ -34,6 +34,8 @@ def image(build):
         copy(source / os.path.basename(place), root / place)
     copy(build.folder, root / "opt/gpuhook")
     components.credit([glibc], root / "opt/gpuhook/share/licenses")
+    run_with_tools("sbom.py", share := root / "opt/gpuhook/share")
+    copy(share / "gpuhook/sbom.cdx.json", build.output / f"{build.name}.oci.cdx.json")
     for program in launchers.PROGRAMS:
         text = launchers.without_shell(program, "/opt/gpuhook/python/bin/python3")
         write(root / "usr/bin" / program, text, 0o755)

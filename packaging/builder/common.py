@@ -45,6 +45,12 @@ def run(*command, **options):
     return result.stdout
 
 
+def run_with_tools(script, *words):
+    """In an environment that has the dependency group `package`."""
+    options = ["--isolated", "--frozen", "--no-default-groups", "--group=package"]
+    run(UV, "run", *options, f"--python={sys.executable}", PACKAGING / script, *words, cwd=PROJECT)
+
+
 def write(path, content, mode=0o644):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content.encode() if isinstance(content, str) else content)

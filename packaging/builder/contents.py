@@ -11,7 +11,7 @@ import sys
 
 import binaries
 import components
-from common import PACKAGING, PROJECT, PYTHON, UV, VERSION, copy, run, write
+from common import PACKAGING, PROJECT, PYTHON, VERSION, copy, run_with_tools, write
 
 from gpuhook.base import launchers
 
@@ -42,6 +42,8 @@ def make(build):
     write(top / "share/licenses/COMPONENTS", f"gpuhook\t{VERSION}\tMIT\t\n")
     copy(PROJECT / "LICENSE", top / "share/licenses/LICENSE")
     components.credit(runtime + wheels, top / "share/licenses")
+    run_with_tools("sbom.py", top / "share")
+    copy(top / "share/gpuhook/sbom.cdx.json", build.output / f"{build.name}.cdx.json")
 
 
 def _add_python(runtime, target):
@@ -113,16 +115,7 @@ def _without_signatures(path):
 
 def _add_shared(build, share):
     made = build.work / "generated"
-    options = ["--isolated", "--frozen", "--no-default-groups", "--group=package"]
-    run(
-        UV,
-        "run",
-        *options,
-        f"--python={sys.executable}",
-        PACKAGING / "generate.py",
-        made,
-        cwd=PROJECT,
-    )
+    run_with_tools("generate.py", made)
     for page in made.glob("*.1"):
         write(share / f"man/man1/{page.name}.gz", gzip.compress(page.read_bytes(), 9, mtime=0))
     for source, place in {

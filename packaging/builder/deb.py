@@ -18,9 +18,8 @@ Description: gives containers exactly the GPUs they were allocated
 """
 SINGLE_TENANT = """Conflicts: nvidia-container-toolkit
 Description: settings for gpuhook on hosts with one tenant
- Lets any container select GPUs by NVIDIA_VISIBLE_DEVICES, and serves
- "docker run --gpus". For hosts such as Amazon ECS instances, and never for a
- shared cluster.
+ Lets any container select GPUs by NVIDIA_VISIBLE_DEVICES. For hosts such as
+ Amazon ECS instances, and never for a shared cluster.
 """
 TOOLKIT_NAMES = """Conflicts: nvidia-container-toolkit, nvidia-container-toolkit-base
 Description: gpuhook under the names of NVIDIA's Container Toolkit
@@ -30,12 +29,13 @@ Description: gpuhook under the names of NVIDIA's Container Toolkit
 """
 # The single-tenant package has that link too, and dpkg lets only one own it.
 DIVERT = f"dpkg-divert --package gpuhook-toolkit-names --quiet --rename %s /{system.DOCKERS_HOOK}"
+KEEP_NAME = (PACKAGING / "scripts/dockers-hook.sh").read_text()
 DIVERSION = {
     "preinst": f"{DIVERT % '--add'}\n",
     "postrm": f"""if [ "$1" = remove ] || [ "$1" = abort-install ] || [ "$1" = disappear ]; then
     {DIVERT % "--remove"}
 fi
-""",
+{KEEP_NAME}""",
 }
 # dpkg removes the old version's files right after its postrm, and containers may still need them.
 POSTRM = """if [ "$1" = upgrade ]; then sleep 5; fi
@@ -63,7 +63,9 @@ def write(build):
     fields = f"Depends: libc6 (>= {GLIBC[0]}.{GLIBC[1]})\n{MAIN}"
     first = _wrap(build, main, GO_ARCH[build.arch], fields, scripts | {"postrm": POSTRM})
     fields = f"Depends: gpuhook (= {version})\n{SINGLE_TENANT}"
-    second = _wrap(build, single, "all", fields, {"preinst": TAKE_BACK, "postrm": PUT_ASIDE})
+    second = _wrap(
+        build, single, "all", fields, {"preinst": TAKE_BACK, "postrm": PUT_ASIDE + KEEP_NAME}
+    )
     system.install_toolkit_names(names := build.work / "deb/gpuhook-toolkit-names")
     fields = f"Depends: gpuhook (= {version})\n{TOOLKIT_NAMES}"
     return [first, second, _wrap(build, names, "all", fields, DIVERSION)]

@@ -38,6 +38,7 @@ def install(folder, root, build):
     copy(folder / "share/settings/config.toml", root / "etc/gpuhook/config.toml")
     (root / "etc/gpuhook/conf.d").mkdir(exist_ok=True)
     copy(folder / "share/units", root / UNITS)
+    copy(PROJECT / "packaging/90-gpuhook.rules", root / "usr/lib/udev/rules.d/90-gpuhook.rules")
     for unit in ("gpuhook-warm.service", "gpuhook-warm.path"):
         link(root / UNITS / "multi-user.target.wants" / unit, f"../{unit}")
 

@@ -6,4 +6,4 @@ place of `os`, which takes 1.3 ms to import. `lazy import` marks what not every 
 and what only annotations name. tests/containers/test_imports.py holds the list.
 """
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

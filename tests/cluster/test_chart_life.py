@@ -4,9 +4,10 @@ import itertools
 import json
 import urllib.request
 from contextlib import contextmanager
+from datetime import UTC, datetime
 
 import pytest
-from support import pods
+from support import pods, real_files
 from support.container import open_minors
 from support.node import CTK, PROBE
 from support.pods import ONE_GPU
@@ -151,6 +152,45 @@ def test_an_upgrade_and_a_rollback_break_no_start(node, cluster):
     assert node.sh("cat /var/log/restarts", check=False).count("\n") == 1 or node.name == "crio"
 
 
+@pytest.mark.ways("2-runc")
+def test_a_canary_and_then_a_paced_rollout(node, cluster):
+    def trusts_monitors(name):
+        return pods.run_job(cluster, name, BY_ENV, "kube-public") == ([10], True)
+
+    def await_pod(instance):
+        def ready():
+            found = pods.ours(cluster)
+            names = [pod["metadata"]["labels"]["app.kubernetes.io/instance"] for pod in found]
+            return names == [instance] and "through NRI" in doctor(found[0]["metadata"]["name"])
+
+        wait_for(ready, 100)
+
+    def doctor(pod):
+        words = ["--namespace=gpuhook", "exec", pod, "--", "gpuhook", "doctor"]
+        return cluster.kubectl(*words, check=False).stdout
+
+    pods.install(cluster, "--set=canary.settings.trusted_namespaces={kube-public}")
+    assert not trusts_monitors("before-canary")
+    cluster.kubectl("label", "node", "node", "gpuhook/canary=true")
+    assert_each_job_has_exactly_its_gpu(node, "to-canary", ["env"])
+    await_pod("gpuhook-canary")
+    assert trusts_monitors("on-canary")
+    cluster.kubectl("label", "node", "node", "gpuhook/canary-")
+    await_pod("gpuhook")
+    paced = ["--set=maxUnavailable=1,minReadySeconds=10,settings.trusted_namespaces={kube-public}"]
+    pods.install(cluster, *paced)
+    assert_each_job_has_exactly_its_gpu(node, "paced", ["env", "cdi"])
+    pods.await_rollout(cluster)
+    (ready,) = (c for c in pods.ours(cluster)[0]["status"]["conditions"] if c["type"] == "Ready")
+    since = datetime.now(UTC) - datetime.fromisoformat(ready["lastTransitionTime"])
+    assert since.total_seconds() >= 10 and trusts_monitors("after-paced")
+    cluster.helm("rollback", *pods.RELEASE)
+    pods.await_rollout(cluster)
+    await_pod("gpuhook")
+    assert not trusts_monitors("paced-back")
+    assert_bystanders_are_undisturbed(node)
+
+
 @pytest.mark.ways("runc", "crio")  # the runtime has no part in it
 def test_the_hook_outlasts_a_power_cut_without_our_pod(node, cluster):
     pods.delete(cluster, *BYSTANDERS)
@@ -173,6 +213,26 @@ def test_an_uninstall_leaves_a_working_node_as_it_was(node, cluster):
     )
     assert has_a_gpu(node, "stays") and pods.restarts(cluster)["stays"] == 0
     assert pods.run_job(cluster, "later", {}) == ([], False)
+
+
+@pytest.mark.ways("2-crun")
+def test_an_upgrade_from_the_chart_of_the_second_release(node, cluster):
+    pods.delete(cluster, "stays")
+    node.load("earlier.tar")
+    earlier = real_files.release("0.2.0") / "charts/gpuhook"
+    cluster.helm("install", *pods.RELEASE, earlier, "--set=settings.cuda_compat=never")
+    pods.await_rollout(cluster)
+    node.order("allocate_by", "markers")
+    pods.start(cluster, {"earlier": ONE_GPU})
+    assert has_a_gpu(node, "earlier")
+    cluster.helm("upgrade", *pods.RELEASE, pods.CHART, "--reuse-values")
+    pods.await_rollout(cluster)
+    wait_for(lambda: len(pods.ours(cluster)) == 1, 100)
+    assert has_a_gpu(node, "earlier") and pods.restarts(cluster)["earlier"] == 0
+    assert "default/earlier" in pods.gpuhook(node, "status") and "never" in pods.gpuhook(
+        node, "config"
+    )
+    assert_each_job_has_exactly_its_gpu(node, "from-earlier", ["markers", "env"])
 
 
 @pytest.mark.ways("2-runc")

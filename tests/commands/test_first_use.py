@@ -43,7 +43,7 @@ def test_colour_is_for_terminals_only():
     assert b"\x1b[" in on_a_terminal() and b"\x1b[" not in on_a_terminal(NO_COLOR="1")
 
 
-@pytest.mark.parametrize("words", ["status", "repair", "watch", "setup docker"])
+@pytest.mark.parametrize("words", ["report", "repair", "watch", "setup docker"])
 def test_commands_say_when_they_need_root(words):
     result = as_nobody(*words.split())
     assert result.returncode == 1 and "only root can" in result.stderr

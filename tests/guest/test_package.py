@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+from support.hosts import swap_minors
 from support.programs import gpuhook, run, wait_for
 
 HOOKS_FILE = Path("/usr/share/containers/oci/hooks.d/nvidia-gpu.json")
@@ -72,7 +73,7 @@ def test_the_settings_are_validated_at_boot_and_after_each_edit(settings):
     wait_for(lambda: snapshot() == {"debug": True})
 
 
-def test_a_cdi_spec_comes_back_at_boot_and_follows_a_drivers_reload(host):
+def test_a_cdi_spec_comes_back_at_boot_and_follows_a_drivers_reload(host, make):
     spec = Path("/run/cdi/gpuhook-nvidia.json")
     gpuhook("cdi", "generate")
     run("systemctl", "daemon-reload")
@@ -87,7 +88,13 @@ def test_a_cdi_spec_comes_back_at_boot_and_follows_a_drivers_reload(host):
     # The guest has no GPU's module, so the rule is given another.
     rule = Path("/etc/udev/rules.d/90-gpuhook-cdi.rules")
     rule.write_text(rule.read_text().replace("|xe", "|xe|bonding"))
+    shipped = Path("/usr/lib/udev/rules.d/90-gpuhook.rules")
+    rule.with_name(shipped.name).write_text(shipped.read_text().replace("|xe", "|xe|bonding"))
     run("udevadm", "control", "--reload")
+    container = make("0").start()
     spec.unlink()
+    swap_minors(host)
     run("modprobe", "bonding")
     wait_for(spec.exists)
+    wait_for(lambda: container.minors(4) == [])
+    swap_minors(host)

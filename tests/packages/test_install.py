@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 from support import packages, real_files
-from support.container import with_hooks
+from support.container import apply_cdi, with_hooks
 from support.images import put
 from support.packages import HOOKS_FILE, dist, need, one
 from support.programs import log, run
@@ -139,6 +139,10 @@ def test_the_toolkits_names_come_and_go_beside_the_single_tenant_package(manager
     run(*manager.install("gpuhook-toolkit-names", 1))
     run(*manager.remove("gpuhook-single-tenant"))
     assert hook.exists()
+    run(*manager.remove("gpuhook-toolkit-names"))
+    assert hook.exists()  # for `docker run --gpus`
+    run(*manager.remove("gpuhook"))
+    assert not list(hook.parent.glob("nvidia-*"))
 
 
 def test_apt_puts_our_packages_in_the_toolkits_place(node):
@@ -151,6 +155,7 @@ def test_apt_puts_our_packages_in_the_toolkits_place(node):
         put(root, f"usr/bin/nvidia-{program}", "theirs")
         node.run("sh", "-c", f"dpkg-deb --build /srv/{name} && dpkg --install /srv/{name}.deb")
     run(*manager.install("gpuhook", 1))
+    assert node.path("/usr/bin/nvidia-container-runtime-hook").read_text() == "theirs"
     run(*manager.install("gpuhook-single-tenant", 1), "/srv/1/gpuhook-toolkit-names.deb")
     for program in ("nvidia-ctk", "nvidia-container-runtime-hook"):
         assert "gpuhook" in node.run(program, "--version").stdout
@@ -178,4 +183,28 @@ def test_an_upgrade_from_the_rpm_of_the_first_release(this_machine, make):
     # As when the upgrade comes between the kernel's look at a launcher and the interpreter's.
     assert "runc version" in node.run("/usr/bin/python3", "-IS", SHIM, "--version").stdout
     assert node.container(make, "0").start().minors() == [2] and log()[-1]["event"] == "plan"
-    assert running.id in node.run("gpuhook", "status", "--json").stdout
+    assert running.id in node.run("gpuhook", "status", "--json").stdout and running.minors() == [3]
+
+
+@pytest.mark.parametrize("tool", ["dpkg", "rpm"])
+def test_an_upgrade_from_the_second_release(this_machine, make, tool):
+    node, pattern = this_machine, "gpuhook_*.deb" if tool == "dpkg" else "gpuhook-0*.rpm"
+    install = ["dpkg", "--install"] if tool == "dpkg" else ["rpm", "--upgrade", "--nodeps"]
+    for name, folder in {"old": packages.second_release(), "new": dist()}.items():
+        put(node.root, f"/srv/{name}", one(folder, pattern).read_bytes())
+    node.run(*install, "/srv/old")
+    node.path("/etc/gpuhook/conf.d/mine.toml").write_text("debug = true\n")
+    node.run("gpuhook", "setup", "docker")
+    spec = json.loads(node.run("gpuhook", "cdi", "generate", "-o", "-").stdout)
+    running, by_cdi = (
+        node.container(make, "1").start(),
+        make(stage=None, runtime=[node.enter, "runc"]),
+    )
+    node.starts_throughout([node.enter, *install, "/srv/new"], make, "0", runtime=SHIM)
+    assert __version__ in node.run("gpuhook", "--version").stdout and log()[-1]["event"] == "plan"
+    assert running.minors() == [3] and running.id in node.run("gpuhook", "status").stdout
+    node.run("gpuhook", "attach", running.id, "0")
+    assert running.minors() == [2, 3] and running.restart("1").dlopen("libcuda.so.1") != "missing"
+    apply_cdi(by_cdi.config, spec, "1")
+    assert by_cdi.start().minors() == [3]
+    assert "daemon.json" in node.run("gpuhook", "setup", "docker", "--undo").stdout

@@ -16,7 +16,7 @@ from . import control_plane, cri, real_files
 from .container import open_minors
 from .control_plane import OURS, PODS
 from .cri import IMAGE
-from .packages import dist
+from .packages import dist, one, second_release
 from .programs import PROJECT, TESTS, children, wait_for
 
 AGENT = ("127.0.0.1", 7000)
@@ -109,6 +109,7 @@ def gather_payload(payload, archive, nvml_library):
         files += [crio, Path(crio).with_name("pinns")]
     for path in files:
         shutil.copy(path, payload)
+    shutil.copy(one(second_release(), "*.oci.tar"), payload / "earlier.tar")
     (payload / "kubelet").symlink_to(control_plane.kubernetes() / "kubelet")
     (payload / "newer").symlink_to(real_files.need("engines") / "usr/bin")
     (payload / "tame.py").write_text(TAME)

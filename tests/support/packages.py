@@ -102,6 +102,19 @@ def node(base, scratch):
         yield Node(folder / "root", scratch)
 
 
+def second_release():
+    """Its packages and its image, as its own script builds them."""
+    source = real_files.release("0.2.0")
+
+    def build(folder):
+        shutil.copytree(
+            source, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("complete", ".venv")
+        )
+        run(Path(folder, "scripts/package"), "deb", "rpm", "oci", timeout=900)
+
+    return real_files.built("packages-0.2", [], build) / "dist"
+
+
 def first_release_rpm():
     """For this machine's Python, as that release's own script builds it."""
     source = real_files.release("0.1.0")

@@ -20,7 +20,7 @@ def rendered(*options, values=None):
     text = helm(
         "template", "x", CHART, "--no-hooks", "--values=-", *options, input=json.dumps(values or {})
     )
-    return {part["kind"]: part for part in yaml.safe_load_all(text.stdout) if part}
+    return {part["kind"]: part for part in list(yaml.safe_load_all(text.stdout))[::-1] if part}
 
 
 def test_it_is_of_this_version_and_knows_each_setting():
@@ -62,3 +62,26 @@ def test_gke_gets_its_quota():
     assert "ResourceQuota" not in rendered("--set=priorityQuota=true,priorityClassName=")
     quota = rendered("--kube-version=v1.34.1-gke.1829001")["ResourceQuota"]["spec"]
     assert quota["scopeSelector"]["matchExpressions"][0]["values"] == ["system-node-critical"]
+
+
+def test_each_node_belongs_to_the_canary_or_to_the_rest():
+    term = {"matchExpressions": [{"key": "gpu", "operator": "Exists"}]}
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term, {}]}}
+    values = {"affinity": {"nodeAffinity": required}, "canary": {"image": {"tag": "next"}}}
+    text = helm("template", "x", CHART, "--values=-", input=json.dumps(values)).stdout
+    sets = [
+        part["spec"] for part in yaml.safe_load_all(text) if part and part["kind"] == "DaemonSet"
+    ]
+    assert sets[0]["selector"] != sets[1]["selector"]
+    for spec, operator, tag in zip(
+        sets, ["DoesNotExist", "Exists"], [__version__, "next"], strict=True
+    ):
+        pod, ours = spec["template"]["spec"], {"key": "gpuhook/canary", "operator": operator}
+        (terms,) = (
+            value["nodeSelectorTerms"] for value in pod["affinity"]["nodeAffinity"].values()
+        )
+        assert [one["matchExpressions"] for one in terms] == [
+            [*term["matchExpressions"], ours],
+            [ours],
+        ]
+        assert pod["containers"][0]["image"].endswith(tag)

@@ -4,13 +4,30 @@
 
 {{- define "gpuhook.selector" -}}
 app.kubernetes.io/name: gpuhook
-app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/instance: {{ print .Release.Name (get . "suffix") | quote }}
 {{- end }}
 
 {{- define "gpuhook.labels" -}}
 {{ include "gpuhook.selector" . }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{/* `helm upgrade --reuse-values` leaves out each value that the earlier chart did not have. */}}
+{{- define "gpuhook.mode" -}}
+{{ if .Values.auditOnly }}audit{{ else if eq (toString .Values.engineHook) "false" }}plugin{{ else }}hook{{ end }}
+{{- end }}
+
+{{/* The user's affinity, with the canary's label required or ruled out in each of its terms. */}}
+{{- define "gpuhook.affinity" -}}
+{{- $key := "requiredDuringSchedulingIgnoredDuringExecution" }}
+{{- $ours := dict "key" "gpuhook/canary" "operator" (ternary "DoesNotExist" "Exists" (empty .suffix)) }}
+{{- $affinity := deepCopy .Values.affinity }}
+{{- $terms := dig "nodeAffinity" $key "nodeSelectorTerms" (list dict) $affinity }}
+{{- range $terms }}
+{{- $_ := set . "matchExpressions" (append (.matchExpressions | default list) $ours) }}
+{{- end }}
+{{- mergeOverwrite $affinity (dict "nodeAffinity" (dict $key (dict "nodeSelectorTerms" $terms))) | toJson }}
 {{- end }}
 
 {{- define "gpuhook.openshift" -}}

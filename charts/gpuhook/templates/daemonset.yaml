@@ -1,15 +1,19 @@
+{{- define "gpuhook.daemonset" -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
-  name: {{ include "gpuhook.name" . }}
+  name: {{ include "gpuhook.name" . }}{{ .suffix }}
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "gpuhook.labels" . | nindent 4 }}
 spec:
   selector:
     matchLabels: {{- include "gpuhook.selector" . | nindent 6 }}
-  # The old pod goes only once the new one is ready, so a mistake stops at the first node.
+  minReadySeconds: {{ .Values.minReadySeconds | default 0 }}
+  # A node's new pod must be ready before the next node's turn, so a mistake stops at the first.
   updateStrategy:
-    rollingUpdate: {maxSurge: {{ .Values.maxSurge }}, maxUnavailable: 0}
+    rollingUpdate:
+      maxSurge: {{ ternary (.Values.maxSurge | default 1) 0 (empty .Values.maxUnavailable) }}
+      maxUnavailable: {{ .Values.maxUnavailable | default 0 }}
   template:
     metadata:
       labels:
@@ -30,7 +34,7 @@ spec:
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       tolerations: {{ toJson .Values.tolerations }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
-      affinity: {{ toJson .Values.affinity }}
+      affinity: {{ include "gpuhook.affinity" . }}
       containers:
         - name: gpuhook
           image: {{ include "gpuhook.image" . }}
@@ -51,7 +55,7 @@ spec:
             - $(POD_UID)
           env:
             - name: MODE
-              value: {{ ternary "audit" (ternary "hook" "plugin" .Values.engineHook) .Values.auditOnly }}
+              value: {{ include "gpuhook.mode" . }}
             - name: GPUHOOK_HOST_FOLDER
               value: {{ include "gpuhook.text" .Values.hostFolder }}
             - name: GPUHOOK_SETTINGS
@@ -82,3 +86,10 @@ spec:
             httpGet: {path: /readyz, port: metrics}
             periodSeconds: 5
             timeoutSeconds: 5
+{{- end }}
+{{- /* The same twice: for the nodes with the canary's label, and for all others. */ -}}
+{{- $canary := mergeOverwrite (deepCopy .Values) (.Values.canary | default dict) }}
+{{- range $suffix, $values := dict "" .Values "-canary" $canary }}
+---
+{{ include "gpuhook.daemonset" (dict "suffix" $suffix "Values" $values "Release" $.Release "Chart" $.Chart "Capabilities" $.Capabilities) }}
+{{- end }}

@@ -8,7 +8,10 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {{- include "gpuhook.beforeUninstall" . | nindent 2 }}
 rules:
-  - {apiGroups: [apps], resources: [daemonsets], resourceNames: [{{ $name }}], verbs: [get, patch]}
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    resourceNames: [{{ $name }}, {{ $name }}-canary]
+    verbs: [get, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -35,7 +38,7 @@ spec:
         - name: leave
           image: {{ include "gpuhook.image" . }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
-          args: [leave, {{ $name }}]
+          args: [leave, {{ $name }}-canary, {{ $name }}]
           securityContext:
             {{- if not (include "gpuhook.openshift" .) }}
             runAsUser: 65534

@@ -15,7 +15,7 @@ lazy from ..kube import pod
 
 # Each is the file of that name here. One named "list" would hide the builtin in this package.
 COMMANDS = """attach audit cdi config ctk demo detach doctor hook-config inspect leave list nri pod
-repair retire setup status verify watch"""
+repair report retire setup status verify watch"""
 
 
 class Commands(click.Group):

@@ -8,11 +8,12 @@ lazy from ..kube import api
 
 
 @click.command("leave", hidden=True)
-@click.argument("daemon_set", required=False)
-def command(daemon_set: str | None) -> None:
-    """Run by the Helm chart: take gpuhook off this node, or off each of DAEMON_SET's."""
-    if daemon_set:
-        say(api.turn_to_audit(daemon_set, pod.ACCOUNT))
+@click.argument("daemon_sets", nargs=-1)
+def command(daemon_sets: tuple[str, ...]) -> None:
+    """Run by the Helm chart: take gpuhook off this node, or off those of DAEMON_SETS."""
+    if daemon_sets:
+        for name in daemon_sets:
+            say(api.turn_to_audit(name, pod.ACCOUNT))
     elif IS_CHARTS:
         tend.leave()
     else:

@@ -5,6 +5,8 @@ from typing import ClassVar, Literal
 
 from ..model.finding import Finding
 
+Sharing = Literal["time-sliced", "one pod", "double"]
+
 
 class Report:
     __pydantic_config__: ClassVar = {"extra": "forbid"}
@@ -103,7 +105,7 @@ class Status(Report):
     ok: bool
     containers: list[Container]
     shared: dict[str, list[str | None]]  # daemons aside
-    sharing: dict[str, Literal["time-sliced", "one pod", "double"]]  # why each of those is
+    sharing: dict[str, Sharing]  # why each of those is
 
 
 @dataclass

@@ -56,11 +56,14 @@ def parse(lines: Iterable[bytes]) -> Iterator[Entry]:
             continue
 
 
+def latest(host: Host) -> list[Entry]:
+    return host.once("log", lambda: list(parse(_text(host, RECENT_BYTES).splitlines())))
+
+
 def recent(host: Host) -> list[Entry]:
     """The last hour, as far as the last MiB reaches."""
     since = time.strftime(journal.TIME_FORMAT, time.gmtime(time.time() - RECENT_SECONDS))
-    entries = host.once("log", lambda: list(parse(_text(host, RECENT_BYTES).splitlines())))
-    return [entry for entry in entries if str(entry.get("timestamp")) >= since]
+    return [entry for entry in latest(host) if str(entry.get("timestamp")) >= since]
 
 
 def about(word: str, host: Host, running: list[Entry]) -> list[Entry]:
@@ -72,8 +75,8 @@ def about(word: str, host: Host, running: list[Entry]) -> list[Entry]:
     needle = json.dumps(ids[0] if ids[0] != word else "/".join(word.split("/")[:2]))[1:-1].encode()
     lines = [line for line in _text(host, 3 * journal.MAX_BYTES).splitlines() if needle in line]
     logged = [entry for entry in parse(lines) if entry.get("event") in VERDICTS]
-    latest = {entry.get("container"): entry for entry in logged}
-    entries = [*logged, *(latest.get(record["container"], Entry()) | record for record in running)]
+    last = {entry.get("container"): entry for entry in logged}
+    entries = [*logged, *(last.get(record["container"], Entry()) | record for record in running)]
     found = [entry for entry in entries if entry.get("container") == ids[0]]
     found = found or [entry for entry in entries if word in _names(entry)]
     if not found and len(word) >= SHORTEST_ID:

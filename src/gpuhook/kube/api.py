@@ -14,7 +14,7 @@ from ..base.deadline import Timeout
 from ..model.errors import printable
 
 NEVER_TAKEN = (400, 403, 404, 422)  # as in a namespace that is being deleted
-LEAVE_SECONDS = 180  # Helm waits for 300
+LEAVE_SECONDS = 130  # for each of two DaemonSets; Helm waits for 300
 
 
 def send(events: list[dict[str, object]], *, kubeconfig: str, account: str) -> tuple[int, str]:
@@ -56,7 +56,7 @@ def turn_to_audit(name: str, account: str) -> str:
             if found.status.observedGeneration == found.metadata.generation:
                 done = min(found.status.updatedNumberScheduled or 0, found.status.numberReady)
                 if (left := found.status.desiredNumberScheduled - done) <= 0:
-                    return "No node calls gpuhook any more."
+                    return f"No node of {name} calls gpuhook any more."
             time.sleep(1)
     return f"{left} nodes did not answer, and go on calling gpuhook. See docs/fleet.md."
 

@@ -49,6 +49,7 @@ def run(
         node = tend.state() if values else tend.State("", is_active=True)
         return node.fault or Host.real().settings.error or ours.fault * node.needs_nri
 
+    metrics.SERVED.set_function(lambda: not fault())
     if port:
         web.serve(*port, fault)
     while values and (is_audit or not tend.state().is_active):

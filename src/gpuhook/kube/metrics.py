@@ -8,11 +8,13 @@ from prometheus_client import Gauge, Histogram
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from ..diagnose import status
 from ..host import Host, journal, records
 from ..node import watch
 from .tail import Tail
 
 CONNECTED = Gauge("gpuhook_nri_connected", "1 while the engine asks us about each container.")
+SERVED = Gauge("gpuhook_node_served", "1 while /readyz answers 200.")
 BUCKETS = (0.0001, 0.0002, 0.0005, 0.001, 0.002, 0.005, 0.02, 0.1, 0.5, 2)
 ANSWERS = Histogram("gpuhook_nri_answer_seconds", "Time to answer the engine.", buckets=BUCKETS)
 COUNTED = ("granted", "refused", "ignored", "ended")
@@ -37,9 +39,15 @@ class Node(Collector):
         yield verdicts
         text = "1 for each GPU of each running container."
         holders = GaugeMetricFamily("gpuhook_gpu_holder", text, labels=["gpu", "pod", "name", "id"])
-        for record in records.running(host.store):
+        for record in (running := records.running(host.store)):
             who = [record["pod"], record["name"], record["container"]]
             for gpu in record["gpus"]:
                 holders.add_metric([gpu, *(ascii(x or "")[1:-1] for x in who)], 1)
         yield holders
+        text = "1 for each GPU that several pods have, beyond its time slices."
+        doubles = GaugeMetricFamily("gpuhook_double_allocation", text, labels=["gpu"])
+        for gpu, kind in status.kinds(status.holders(running), host).items():
+            if kind == "double":
+                doubles.add_metric([gpu], 1)
+        yield doubles
         yield from watch.metrics(host.store.get(watch.FIGURES) or {})

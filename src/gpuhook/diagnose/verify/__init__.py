@@ -18,7 +18,7 @@ from ...node import repair
 from ...oci import owner
 from ...start.prepare import prepare_host
 from ...vendors import NVIDIA, VENDORS, inventory, probe
-from .. import explain
+from .. import bug_report, explain
 from ..reports import Check
 from .sandbox import Answer, Sandbox
 
@@ -42,17 +42,9 @@ def started(
 
 
 def _describe(host: Host, runtime: str, *, systemd: bool) -> dict[str, str]:
-    """What a bug report needs."""
     banner = child.run([runtime, "--version"], 5).output.decode(errors="replace")
-    system = host.text("/etc/os-release").partition("PRETTY_NAME=")[2].partition("\n")[0]
-    node = {
-        "gpuhook": f"{__version__}, Python {platform.python_version()}",
-        "system": f"{system.strip('"')}, Linux {os.uname().release} {os.uname().machine}",
-        "runtime": f"{runtime}: {banner.partition('\n')[0]}",
-        "cgroups": f"v{1 + is_unified()}, {'systemd' if systemd else 'cgroupfs'} driver",
-        "SELinux": "enforcing" if host.text("/sys/fs/selinux/enforce") == "1" else "not enforcing",
-        "settings": host.settings.error or str(vars(host.settings) or "the defaults"),
-    }
+    node = bug_report.versions(host) | {"runtime": f"{runtime}: {banner.partition('\n')[0]}"}
+    node["cgroups"] += f", {'systemd' if systemd else 'cgroupfs'} driver"
     if driver := explain.node(host).driver:
         node["driver"] = f"{driver.version}: {driver.problem or f'under {driver.root}'}"
     return node
