@@ -15,6 +15,7 @@ from support.images import put
 from support.nri import one, plugin
 from support.pods import CHART
 from support.programs import PROJECT, run, wait_for
+from support.real_files import built
 
 from gpuhook import sim
 
@@ -23,7 +24,11 @@ WANTED = [f"--set=monitoring.{part}=true" for part in ("alerts", "dashboard", "p
 
 @pytest.fixture(scope="session")
 def promtool():
-    return shutil.which("promtool") or pytest.skip("promtool is not installed")
+    """Only unpacked, since the package would start a server. Debian 13 has split it."""
+    if not shutil.which("apt-get"):
+        pytest.skip("promtool is fetched with apt")
+    script = "(apt-get download promtool || apt-get download prometheus) && dpkg-deb -x *.deb ."
+    return built("promtool", [], lambda to: run("sh", "-c", script, cwd=to)) / "usr/bin/promtool"
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ... import __version__
-from ...apply.cgroup.group import is_unified
 from ...base.linux import child, mounts
 from ...base.programs import program
 from ...host import Host
