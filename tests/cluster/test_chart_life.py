@@ -215,12 +215,13 @@ def test_an_uninstall_leaves_a_working_node_as_it_was(node, cluster):
     assert pods.run_job(cluster, "later", {}) == ([], False)
 
 
-@pytest.mark.ways("2-crun")
+@pytest.mark.ways("2-runc")
 def test_an_upgrade_from_the_chart_of_the_second_release(node, cluster):
     pods.delete(cluster, "stays")
     node.load("earlier.tar")
     earlier = real_files.release("0.2.0") / "charts/gpuhook"
-    cluster.helm("install", *pods.RELEASE, earlier, "--set=settings.cuda_compat=never")
+    values = "--set=settings.cuda_compat=never"
+    cluster.helm("install", *pods.RELEASE, earlier, values)
     pods.await_rollout(cluster)
     node.order("allocate_by", "markers")
     pods.start(cluster, {"earlier": ONE_GPU})
@@ -233,6 +234,9 @@ def test_an_upgrade_from_the_chart_of_the_second_release(node, cluster):
         node, "config"
     )
     assert_each_job_has_exactly_its_gpu(node, "from-earlier", ["markers", "env"])
+    pods.delete(cluster, "earlier")
+    cluster.helm("uninstall", *pods.RELEASE)
+    wait_for(lambda: not pods.ours(cluster), 100)
 
 
 @pytest.mark.ways("2-runc")

@@ -25,6 +25,7 @@ def test_a_report_has_the_facts_and_no_secret(engine_files, make, nvml, tmp_path
     make(env=["NVIDIA_VISIBLE_DEVICES=s3cret"]).privileged().refusal()
     for name in ("DRIVER_CAPABILITIES", "REQUIRE_CUDA"):
         make("0", env=[f"NVIDIA_{name}=s3cret{'x' * 200}"]).refusal()
+    make("0", env=["NVIDIA_IMEX_CHANNELS=x; s3cret"]).privileged().refusal()
     assert all("s3cret" in str(entry) for entry in log())
     gpuhook("report", cwd=tmp_path)
     (file,) = tmp_path.iterdir()

@@ -51,6 +51,7 @@ def test_the_flag_is_trusted_and_no_variable_is(dockerd):
         assert gets(docker, "--gpus=all", "--device=/dev/nvidia0") == [0, 1, 2, 3]
         for forged in ("NVIDIA_VISIBLE_DEVICES=all", f"DOCKER_RESOURCE_GPU={sim.uuid(0)}"):
             assert gets(docker, f"--env={forged}") == []
+            assert gets(docker, f"--env={forged}", "--gpus=0") == []
             assert gets(docker, f"--env={forged}", "--gpus=device=1") == [3]
         said = docker("run", "--network=none", "--gpus=device=9", cri.IMAGE, check=False).stderr
         assert "unknown GPU '9'" in said

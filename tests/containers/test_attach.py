@@ -194,3 +194,42 @@ def test_a_paused_container_stays_so(make):
     assert container.state()["status"] == "paused"
     container.call("resume", container.id)
     assert container.minors() == []
+
+
+def test_a_node_that_the_engine_has_granted_goes_with_its_gpu(make):
+    container = make("0").with_device("/dev/nvidia3", 195, 3).with_device("/dev/nvidia0", 195, 0)
+    gpuhook("attach", container.with_device("/dev/dri/renderD128", 226, 128).start().id, "1")
+    gpuhook("detach", container.id, "0", "1")
+    assert container.minors() == [0] and container.opens((226, 128)) == [False]
+    gpuhook("attach", container.id, "0")
+    gpuhook("detach", container.id)
+    assert container.minors() == []
+
+
+def test_one_vendors_all_and_a_gpu_that_was_reserved_since(make, host):
+    add_amd(host)
+    container = make("0", "1").start()
+    gpuhook("attach", container.id, "amd:all")
+    host.write("/etc/gpuhook/config.toml", 'reserved_gpus = ["nvidia:0", "nvidia:2"]')
+    gpuhook("detach", container.id, "amd:all")
+    assert container.minors() == [2, 3] and container.opens((226, 140)) == [False]
+    assert "is reserved" in refusal("attach", container.id, "2")
+    gpuhook("detach", container.id, "0")
+    assert container.minors() == [3]
+
+
+def test_an_attach_after_a_modules_reload_is_left_alone_by_repair(make, host):
+    container = make("0").start()
+    old, host.majors["nvidia-uvm"] = host.majors["nvidia-uvm"], 400
+    host.publish_majors()
+    gpuhook("attach", container.id, "1")
+    assert "No grant is lost" in gpuhook("repair").stdout
+    assert container.opens("/dev/nvidia-uvm", (400, 0), (old, 0)) == [True, True, False]
+
+
+def test_a_short_id_names_no_other_cgroup(make):
+    container = make()
+    container.id = "c"
+    del container.config["linux"]["cgroupsPath"]
+    gpuhook("attach", container.start().bundle, "0")
+    assert container.minors() == [2]

@@ -125,6 +125,13 @@ def test_podmans_names(podman, host):
     gpuhook("setup", "podman")
     script = "until test -e /dev/nvidia2; do sleep 0.1; done"
     podman("--detach", "--name=dev", f"--volume=/dev/null:{MARKER}/1", command=["sh", "-c", script])
+    state = [
+        "--root=/run/p/root",
+        "--runroot=/run/p/run",
+        "--tmpdir=/run/p/tmp",
+        "--storage-driver=vfs",
+    ]
+    run("podman", *state, "exec", "--detach", "dev", "sleep", "60")  # it has a monitor of its own
     try:
         assert " dev " in gpuhook("status").stdout and "1 GPU" in gpuhook("inspect", "dev").stdout
     finally:

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 from support.container import apply_cdi, open_minors, volume
+from support.hosts import swap_minors
 from support.images import put, snapshot
-from support.programs import gpuhook
+from support.programs import gpuhook, log
 
 
 @pytest.fixture
@@ -93,3 +94,6 @@ def test_criu_checkpoints_and_restores_it(by_cdi, newer, host, is_busy):
     )
     (entry,) = json.loads(gpuhook("status", "--json").stdout)["containers"]
     assert entry["pid"] == container.state()["pid"]
+    container.delete_only()
+    swap_minors(host)  # the checkpoint's numbers are now another GPU's
+    assert detached("restore", *where) and log()[-1]["code"] == "stale-numbers"

@@ -110,6 +110,9 @@ def test_jetson_gets_what_its_files_list(jetson, make):
 def test_a_line_that_makes_no_sense_is_named(jetson, make):
     put(ROOT, f"{CSV_FOLDER}/drivers.csv", DRIVERS + "# a remark\nfile /usr/lib/x\n")
     assert make("0").start() and "line 9 of" in notes()
+    os.symlink("firmware/tegra23x", "/usr/lib/fw")
+    put(ROOT, f"{CSV_FOLDER}/drivers.csv", "sym, /usr/lib/fw  # a link to a folder")
+    assert make("0").start().exists("/usr/lib/fw/deep/nvhost.fw")
     put(ROOT, f"{CSV_FOLDER}/drivers.csv", DRIVERS.encode("utf-16"))
     assert "save it as UTF-8" in make("0").refusal()
 
@@ -192,3 +195,6 @@ def test_another_vendors_gpu_can_be_reserved_and_a_mistake_is_named(make, host):
     assert container.opens((226, 140), (226, 141), (195, 2)) == [False, True, True]
     assert "is reserved" in make().with_mount(marker("renderD140", "amd")).refusal()
     assert "2 ids, which reserve 1 GPUs" in gpuhook("doctor", check=False).stdout
+    host.write("/etc/gpuhook/config.toml", 'reserved_gpus = ["amd:0-2"]')
+    gpuhook("config", "warm")
+    assert os.listdir("/run/cdi") == ["gpuhook-nvidia.json"]

@@ -29,7 +29,7 @@ def test_it_is_valid_and_names_each_library(pattern):
         input=text,
         cwd=PROJECT,
     )
-    names = {part["name"].lower() for part in json.loads(text)["components"]}
+    names = {part["name"].lower().replace("_", "-") for part in json.loads(text)["components"]}
     wanted = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]["dependencies"]
     assert {line.partition(">")[0] for line in wanted} | {"python", "openssl"} <= names
     assert any("sysroot" in name for name in names) == ("oci" in pattern)

@@ -22,8 +22,10 @@ def apply(decision: Decision, target: Target, fit: Callable[[Plan, Image], None]
     """
     # The image is hostile, so our capabilities go before it is first touched.
     target.confine()
-    # Only the image tells a sandbox from another container, and no refusal concerns that.
+    # Only the image tells a sandbox from another container. Its GPUs are not ours to give.
     if not target.open_image():
+        if decision.refusal and target.spec.driver_files:
+            raise decision.refusal
         if not (decision.plan and target.spec.driver_files):
             return False
         # Our CDI spec brings the rest. So it is under gVisor, and when CRIU restores a container.

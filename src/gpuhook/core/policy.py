@@ -5,6 +5,7 @@ from ..model.decision import Decision
 from ..model.errors import Note, Refusal
 from ..model.rules import Allowed
 from ..model.spec import Request, Spec
+from ..oci import bundle
 from ..vendors import MARKER_REMEDY, VENDORS
 from . import requests
 lazy from ..host import kubelet
@@ -46,6 +47,8 @@ def decide(spec: Spec, host: Host) -> Decision:
     decision = Decision(trusts_env=is_env_trusted(spec, host), privileged=privileged)
     for request in requests.read(spec):
         if request.source == "docker":
+            if _asks_docker_for_none(spec):
+                continue
             request.vendor = dispatch.vendor_for_docker(host)
         if request.source == "engine" and not dispatch.owns_a_node(request, host):
             continue
@@ -58,6 +61,12 @@ def decide(spec: Spec, host: Host) -> Decision:
     needs = any(map(requests.is_essential, decision.granted))
     decision.is_optional = not (needs or decision.refusal)
     return decision
+
+
+def _asks_docker_for_none(spec: Spec) -> bool:
+    """For `--gpus 0`, older releases add the hook and no variable, so the image's would count."""
+    asked = bundle.dockers_file(spec, "hostconfig.json").get("DeviceRequests")
+    return bool(asked) and not any(one.get("Count") or one.get("DeviceIDs") for one in asked)
 
 
 def _fill_in(request: Request, decision: Decision, spec: Spec, host: Host) -> bool:

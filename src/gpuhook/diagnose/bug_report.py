@@ -11,6 +11,7 @@ from .. import __version__, setup
 from ..apply.cgroup.group import is_unified
 from ..host import Host, history
 from ..model.errors import explain as explain_error
+from ..model.finding import Finding
 from ..setup.documents import Root, dig
 from . import checks, explain, status
 
@@ -33,7 +34,7 @@ def gather(host: Host) -> dict[str, object]:
     parts: dict[str, Callable[[], object]] = {
         "versions": lambda: versions(host),
         "list": lambda: asdict(explain.node(host)),
-        "doctor": lambda: [vars(f) | {"message": _unquoted(f.message)} for f in checks.run(host)],
+        "doctor": lambda: [_finding(finding) for finding in checks.run(host)],
         "status": lambda: asdict(status.report(host)),
         "engines": lambda: {name: _engine(name) for name in setup.installed()},
         "log": lambda: [_line(entry) for entry in history.latest(host)[-LINES:]],
@@ -45,6 +46,12 @@ def gather(host: Host) -> dict[str, object]:
         except Exception as error:  # the node is broken, or nobody would want a report
             found[name] = _unquoted(explain_error(error))
     return found
+
+
+def _finding(found: Finding) -> dict[str, str]:
+    """A value can run on into the remedy."""
+    message = _unquoted(found.message)
+    return vars(found) | {"message": message, "remedy": found.remedy * (message == found.message)}
 
 
 def _engine(name: str) -> object:

@@ -1,6 +1,7 @@
 """Give GPUs to a running container, or take them back."""
 
 import copy
+from collections.abc import Callable
 from functools import partial
 
 from .. import apply
@@ -15,12 +16,12 @@ from ..host.journal import Journal
 from ..model.decision import Decision
 from ..model.errors import Refusal, quoted
 from ..model.plan import Gpu, Plan
-from ..model.rules import Numbers
+from ..model.rules import Numbers, Pair
 from ..model.spec import Spec
 from ..oci import bundle, running
 from ..start.hook import record_of
 from ..start.prepare import admit_on_ready_host
-from ..vendors import NVIDIA, VENDORS, dispatch, inventory
+from ..vendors import NVIDIA, VENDORS, dispatch, identity, inventory
 from . import holders
 from .repair import NO_DEVICE
 
@@ -36,65 +37,83 @@ def change(word: str, names: tuple[str, ...], host: Host, *, detach: bool) -> li
         cause = "it is part of a Kubernetes pod, whose GPUs are the kubelet's to allocate"
         raise Refusal(cause, "change the pod's resources")
     deadline.arm()
-    with (
-        host.store.locked(records.LOCK, 2 * deadline.SECONDS),
-        Journal(host, container.id, spec) as journal,
-    ):
-        before = records.of(container.pid, host.store)
-        held = [(vendor, name) for vendor, name in before.get("ids", [])] if before else []
-        decision = _decide(
-            _wanted(held, _with_vendors(names, host), spec, host, detach=detach), spec, host
-        )
-        group = of_container(container.pid, container.id, spec, is_running=True)
+    with host.store.locked(records.LOCK, 2 * deadline.SECONDS):
+        return _change(container, spec, names, host, detach=detach)
+
+
+def _change(
+    container: running.Running, spec: Spec, names: tuple[str, ...], host: Host, *, detach: bool
+) -> list[str]:
+    before = records.of(container.pid, host.store)
+    held = [(vendor, name) for vendor, name in before.get("ids", [])] if before else []
+    had = {path: (a, b) for path, (a, b) in before["nodes"].items()} if before else {}
+    named = _with_vendors(names, host)
+    coming = [] if detach else _ids(_plan(named, spec, host).gpus)
+    host.settings.reserved_gpus = ()  # that bars no GPU that it has already
+    if detach:
+        is_everything = set(names) <= {"all"}
+        named = [(vendor, "all") for vendor in VENDORS] if is_everything else named
+        held, going = _without(held, named, spec, host)
+        # The engine's own nodes are not ours to take, unless they lead to a GPU that goes.
+        engines = dict(spec.granted_nodes("r"))
+        had = {p: n for p, n in had.items() if p not in engines or is_everything}
+        had |= {path: pair for path, pair in engines.items() if pair in going}
+    decision = _decide(held + coming, spec, host)
+    group = of_container(container.pid, container.id, spec, is_running=True)
+    numbers = (plan := decision.plan or Plan()).numbers()
+    gone = {path: pair for path, pair in had.items() if pair not in numbers}
+    # The path is no key: a reload of a module gives it another number.
+    barred = {f"{path} ({a}:{b})": [a, b] for path, (a, b) in gone.items()}
+    barred |= before.get("detached", {}) if before else {}
+    barred = {name: [a, b] for name, (a, b) in barred.items() if (a, b) not in numbers}
+    grant = partial(_grant, group, numbers, [(a, b) for a, b in barred.values()])
+    show = partial(_show, plan, list(gone), container, spec, host)
+    if detach:  # any node but those of the GPUs that stay may lead to one that goes
+        shared = before["nodes"].values() if before else ()
+        doubtful = {*gone.values(), *((a, b) for a, b in shared)} - set(inventory.gpu_numbers(plan))
+        _take_back(group, grant, sorted(doubtful))
+    else:
+        show()
+        grant()
+    with Journal(host, container.id, spec) as journal:
         record = record_of(decision, container.pid, group, journal.labels)
-        had, plan = before["nodes"] if before else {}, decision.plan or Plan()
-        gone = {p: n for p, n in had.items() if n not in record["nodes"].values()}
-        earlier = before.get("detached", {}) if before else {}
-        record["source"] = "attach"
-        record["detached"] = {p: n for p, n in earlier.items() if n not in record["nodes"].values()}
-        record["detached"] |= gone
-        barred = [(major, minor) for major, minor in record["detached"].values()]
-        show = partial(_show, plan, list(gone), container, spec, host)
-        if detach:
-            # Any node but those of the GPUs that stay may lead to one that goes.
-            doubtful = {(a, b) for a, b in had.values()} - set(inventory.gpu_numbers(plan))
-            _take_back(group, plan.numbers(), barred, sorted(doubtful))
-        else:
-            show()
-            _grant(group, plan.numbers(), barred)
+        record["source"], record["detached"] = "attach", barred
         records.add(host.store, record)
         told = {"gpus": record["gpus"], "devices": list(plan.nodes), "notes": [], "codes": []}
         journal.write("detached" if detach else "granted", "info", source="attach", **told)
-        if detach:
-            show()
-        return record["gpus"]
+    if detach:  # last, since a container could make it fail
+        show()
+    return record["gpus"]
 
 
 def _with_vendors(names: tuple[str, ...], host: Host) -> Ids:
     """A bare id is of the first vendor that has a GPU here."""
-    present = [item.gpu.vendor for item in inventory.take(host, patient=False)] or [NVIDIA.name]
-    split = (one.partition(":") for name in names for one in name.split(","))
-    return [
-        (top, rest) if top in VENDORS else (present[0], top + colon + rest)
-        for top, colon, rest in split
-    ]
+    usual = next((item.gpu.vendor for item in inventory.take(host, patient=False)), NVIDIA.name)
+    split = ((one, *one.partition(":")) for name in names for one in name.split(","))
+    return [(top, rest) if top in VENDORS else (usual, one) for one, top, _, rest in split]
 
 
-def _wanted(held: Ids, named: Ids, spec: Spec, host: Host, *, detach: bool) -> Ids:
-    def gpus(ids: Ids) -> list[Gpu]:
-        return (_decide(ids, spec, host).plan or Plan()).gpus
-
-    if not detach:
-        return held + [(gpu.vendor, gpu.lasting_id) for gpu in gpus(named)]
-    if not named or all(name == "all" for _, name in named):
-        going = staying = []
-    else:
-        going, staying = gpus(named), gpus(held)
-    if not held or {gpu.name for gpu in going} - {gpu.name for gpu in staying}:
+def _without(held: Ids, named: Ids, spec: Spec, host: Host) -> tuple[Ids, set[Pair]]:
+    """What stays, and every number that leads to a GPU that does not."""
+    wholly = {vendor for vendor, name in named if name == "all"}
+    going = _plan([one for one in named if one[0] not in wholly], spec, host).gpus
+    others = _plan([one for one in held if one[0] not in wholly], spec, host).gpus
+    if not held or {gpu.name for gpu in going} - {gpu.name for gpu in others}:
         raise Refusal("the container has no such GPU from gpuhook", "see `gpuhook status`")
-    wholes = {gpu.lasting_id for gpu in going}  # their MIG devices go with them
-    left = (g for g in staying if g.name not in {x.name for x in going} and g.address not in wholes)
-    return [(gpu.vendor, gpu.lasting_id) for gpu in left]
+    words = {word for gpu in going for word in (gpu.name, gpu.lasting_id)}
+    # By its address, a whole GPU takes its MIG devices along.
+    staying = [gpu for gpu in others if words.isdisjoint((gpu.name, gpu.address))]
+    going += [item.gpu for item in inventory.take(host, patient=False) if item.gpu.vendor in wholly]
+    numbers = (identity.numbers_of(vendor, name, host) for vendor, name in _ids(going))
+    return _ids(staying), {pair for found in numbers for pair in found or ()}
+
+
+def _ids(gpus: list[Gpu]) -> Ids:
+    return [(gpu.vendor, gpu.lasting_id) for gpu in gpus]
+
+
+def _plan(ids: Ids, spec: Spec, host: Host) -> Plan:
+    return _decide(ids, spec, host).plan or Plan()
 
 
 def _decide(ids: Ids, spec: Spec, host: Host) -> Decision:
@@ -134,10 +153,10 @@ def _grant(group: Cgroup | None, numbers: Numbers, barred: Numbers) -> None:
         raise Refusal("the kernel has not taken the change", "restart the container")
 
 
-def _take_back(group: Cgroup | None, numbers: Numbers, barred: Numbers, doubtful: Numbers) -> None:
+def _take_back(group: Cgroup | None, grant: Callable[[], None], doubtful: Numbers) -> None:
     if not (group and group.own and cgroup.denied([(group, [NO_DEVICE])])[0]):
         raise Refusal("the container may open every device of the host", "stop it instead")
     with holders.frozen(group):
         if busy := holders.of(group, doubtful):
             raise Refusal(f"the GPU may still be in use by {', '.join(busy)}", "end that first")
-        _grant(group, numbers, barred)
+        grant()

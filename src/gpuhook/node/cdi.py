@@ -18,7 +18,7 @@ from ..model.errors import Refusal
 from ..model.spec import CDI_HOME, Spec
 from ..oci.entry import STAGES, is_our_hook
 from ..start.prepare import admit_on_ready_host
-from ..vendors import MARKERS_WORD, VENDORS, Vendor, inventory
+from ..vendors import VENDORS, Vendor, inventory
 
 BIND = ["ro", "nosuid", "nodev", "bind"]
 FOLDERS = (Path("/etc/cdi"), Path("/var/run/cdi"))
@@ -49,16 +49,20 @@ def refresh(host: Host, *, create: bool) -> Iterator[Path]:
     A spec stays while its driver is away, so that an engine still knows its devices.
     """
     paths = [path for folder in FOLDERS for path in sorted(folder.glob("*")) if is_ours(path)]
-    for name, fresh in specs(host, patient=False).items() if paths or create else ():
+    fresh = specs(host, patient=False) if paths or create else {}
+    for name, vendor in VENDORS.items():
         olds = {
-            path: _read(path) for path in paths if f"/{name}{MARKERS_WORD}/" in path.read_text()
+            path: _read(path) for path in paths if f"{vendor.markers}/" in files.text(str(path))
         }
-        if create and not any(old.kind == fresh.kind for old in olds.values()):
-            olds[default_path(name)] = fresh
+        if create and name in fresh and vendor.cdi_kind not in (old.kind for old in olds.values()):
+            olds[default_path(name)] = fresh[name]
         for path, old in olds.items():
-            names = {device.name for device in old.devices}
-            devices = [d for d in fresh.devices if "all" in names or d.name in names]
-            if devices and write(replace(fresh, kind=old.kind, devices=devices), path):
+            names, new = {device.name for device in old.devices}, fresh.get(name, CdiSpec())
+            if devices := [d for d in new.devices if "all" in names or d.name in names]:
+                if write(replace(new, kind=old.kind, devices=devices), path):
+                    yield path
+            elif any(i.is_reserved and i.gpu.vendor == name for i in inventory.take(host)):
+                path.unlink()  # else the engine would go on granting them
                 yield path
 
 

@@ -26,7 +26,7 @@ def frozen(group: Cgroup) -> Iterator[None]:
         switch = state = Path(group.path.replace("/devices/", "/freezer/", 1), "freezer.state")
         on, off, done = "FROZEN", "THAWED", "FROZEN"
     before = off if switch.read_text().strip() == off else on  # a paused one stays so
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM, signal.SIGHUP))
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - {signal.SIGALRM})
     try:
         switch.write_text(on)
         while done not in state.read_text():

@@ -13,6 +13,7 @@ NAME = "gpuhook-cdi.service"
 UNIT = Path("/etc/systemd/system", NAME)
 WANTED = UNIT.parent / "multi-user.target.wants" / NAME
 RULE = Path("/etc/udev/rules.d/90-gpuhook-cdi.rules")
+KEPT = Path("/var/lib/gpuhook/cdi")
 ENGINES = "containerd crio docker kubelet podman podman-restart"
 MODULES = "nvidia|nvidia_uvm|amdgpu|i915|xe"
 
@@ -22,7 +23,9 @@ def cover(spec: Path) -> None:
     lasting, passing = (spec.resolve().parent == folder.resolve() for folder in cdi.FOLDERS)
     if not (lasting or passing) or IS_CHARTS or not os.path.isdir("/run/systemd/system"):
         return
-    create = passing or "--cdi" in files.text(str(UNIT))  # a reboot leaves no trace of that one
+    if passing:  # a reboot leaves no trace of its kind and its choice of devices
+        KEPT.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(spec, KEPT / spec.name)
     path = program("gpuhook").translate({ord(c): f"\\x{ord(c):02x}" for c in '"\\\n'})
     engines = [f"{name}.service" for name in ENGINES.split()]
     unit = f"""# Written by `gpuhook cdi generate`.
@@ -34,7 +37,8 @@ StartLimitIntervalSec=0
 
 [Service]
 Type=oneshot
-ExecStart="{path.replace("%", "%%")}" watch --once{" --cdi" * create}
+ExecStart=-{shutil.which("cp")} -rnT {KEPT} {cdi.FOLDERS[1]}
+ExecStart="{path.replace("%", "%%")}" watch --once
 TimeoutStartSec=60
 """
     start = f"{shutil.which('systemctl')} --no-block start {NAME}"
@@ -48,5 +52,5 @@ TimeoutStartSec=60
 
 
 def remove() -> None:
-    for path in (RULE, WANTED, UNIT):
+    for path in (RULE, WANTED, UNIT, *KEPT.glob("*")):
         path.unlink(missing_ok=True)

@@ -7,6 +7,7 @@ from ..base import fastjson
 from ..model.errors import Refusal, quoted
 from ..model.rules import Numbers, Rule
 from ..model.spec import Mount, Spec
+lazy from ..base import files
 
 MAX_BYTES = 32 << 20
 OUR_RULE = "gpuhook"  # the key that tags the device rules written by the shim
@@ -152,6 +153,15 @@ def is_dockers(path: str) -> bool:
         case [*_, namespace, _, _]:
             return namespace.partition("-")[0] == "moby"
     return False
+
+
+def dockers_file(spec: Spec, name: str) -> Any:
+    """One from the folder out of which Docker mounts /etc/hostname and the like. Empty if none."""
+    own = f"/containers/{spec.folder.rpartition('/')[2]}"
+    for folder in (mount.source.rpartition("/")[0] for mount in spec.mounts):
+        if folder.endswith(own) and (text := files.text(f"{folder}/{name}")):
+            return fastjson.loads(text.encode())
+    return {}
 
 
 def hooks_at(config: Config, stage: str) -> list[list[str]]:

@@ -65,7 +65,7 @@ def _by_monitors() -> Iterator[Running]:
             folders.add(os.path.dirname(os.path.realpath(f"/proc/{pid}/cwd")))
         elif name == "conmon" and _is_ours(pid):
             o = dict(pairwise(files.text(f"/proc/{pid}/cmdline").split("\0")))
-            if "--exec" not in o and {"-c", "-p", "-b", "-r"} <= o.keys():
+            if "--exec-process-spec" not in o and {"-c", "-p", "-b", "-r"} <= o.keys():
                 yield Running(o["-c"], _pid(o["-p"]), o["-b"], o["-r"], o.get("-n", ""))
     for path in (f"{folder}/{name}" for folder in folders for name in files.names(folder)):
         facts = (path, files.text(f"{path}/runtime"), _dockers_name(f"{path}/config.json"))
@@ -77,11 +77,9 @@ def _pid(path: str) -> int:
 
 
 def _dockers_name(path: str) -> str:
-    """Docker keeps it in the folder from which it mounts /etc/hostname and the like."""
     with suppress(Refusal, ValueError, LookupError):
-        for mount in bundle.load(path).mounts if bundle.is_dockers(path) else ():
-            if (folder := os.path.dirname(mount.source)).endswith(f"/{path.split('/')[-2]}"):
-                return str(json.loads(files.text(f"{folder}/config.v2.json"))["Name"]).lstrip("/")
+        if bundle.is_dockers(path):
+            return str(bundle.dockers_file(bundle.load(path), "config.v2.json")["Name"]).lstrip("/")
     return ""
 
 

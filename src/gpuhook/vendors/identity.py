@@ -34,7 +34,7 @@ def outdated(record: Record, host: Host) -> tuple[dict[str, str], dict[str, str]
         gone |= dict.fromkeys(ours, "the NVIDIA driver is not loaded")
     # Records of release 0.1 have only the names, which serve as well where they are UUIDs.
     ids = record.get("ids") or [_id_of(name) for name in record["gpus"]]
-    own = host.once(f"numbers of {ids}", lambda: [_numbers(v, name, host) for v, name in ids])
+    own = host.once(f"numbers of {ids}", lambda: [numbers_of(v, name, host) for v, name in ids])
     if None not in own:
         valid = {pair for numbers in own for pair in numbers or ()}
         has_slices = any(name.startswith("MIG-") for _, name in ids)
@@ -68,7 +68,7 @@ def _cards(host: Host) -> list[procfs.Device]:
     return host.once("cards", lambda: procfs.read(host))
 
 
-def _numbers(vendor: str, name: str, host: Host) -> set[Pair] | None:
+def numbers_of(vendor: str, name: str, host: Host) -> set[Pair] | None:
     """The numbers that a device has now. None where that cannot be told."""
     if vendor != "nvidia":
         found = drm.matches(name, drm.discover(vendor, host))

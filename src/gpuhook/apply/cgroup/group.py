@@ -59,8 +59,10 @@ def of_container(
     if path == folder_of(runtime):
         return Cgroup(path, 0, "")  # started with cgroups disabled: it shares its caller's
     if is_running:  # its first process may have moved further down, as systemd does
-        above, named, below = path.partition(spec.cgroups_path.rpartition(":")[2] or name)
-        path = above + named + below.partition("/")[0]
+        last = spec.cgroups_path.replace(":", "/").rstrip("/").rpartition("/")[2] or name
+        for end in (f"/{last}/", f"-{last}.scope/"):
+            above, found, _ = path.removeprefix(MOUNT).partition(end)
+            path = f"{MOUNT}{above}{found}".rstrip("/")
         path += "/container" * os.path.isdir(f"{path}/container")  # crun's
     wanted = spec.cgroups_path
     if wanted.count(":") == 2:

@@ -2,11 +2,9 @@
 
 import errno
 import os
-import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ... import __version__
 from ...base.linux import child, mounts
 from ...base.programs import program
 from ...host import Host

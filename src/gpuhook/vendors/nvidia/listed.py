@@ -12,7 +12,7 @@ lazy from .shapes import Listing
 
 WSL = "/usr/lib/wsl"
 KINDS = ("dev", "lib", "sym", "dir")
-MAX_BYTES, MAX_FILES = 1 << 20, 4000
+MAX_BYTES, MAX_FILES = 1 << 20, 900  # each takes a descriptor, and a hook may have only 1,024
 
 
 def of_wsl(host: Host) -> Listing:
@@ -34,7 +34,7 @@ def of_jetson(paths: list[str], host: Host) -> Listing:
             if file.read(1):
                 raise Refusal(f"{path} is larger than 1 MiB", "correct the file", "driver-files")
         good, bad = [], []
-        for number, line in enumerate(map(str.strip, text.splitlines()), 1):
+        for number, line in enumerate((x.partition(" #")[0].strip() for x in text.splitlines()), 1):
             kind, place, *_ = (
                 *map(str.strip, next(csv.reader([line[:4096]], skipinitialspace=True))),
                 "",
@@ -67,7 +67,7 @@ def _expand(lines: list[tuple[str, str]], root: Root, skipped: list[str]) -> Lis
                 found["nodes"].append(place)
             elif real := root.file(place):
                 found["files"].setdefault(place, real)
-            elif kind == "dir" or not os.path.islink(root.path + place):
+            elif kind != "lib" or not os.path.islink(root.path + place):
                 lines.append(("lib", f"{glob.escape(place)}/*"))
         if len(found["files"]) > MAX_FILES:
             raise Refusal(
