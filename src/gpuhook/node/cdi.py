@@ -51,9 +51,7 @@ def refresh(host: Host, *, create: bool) -> Iterator[Path]:
     paths = [path for folder in FOLDERS for path in sorted(folder.glob("*")) if is_ours(path)]
     fresh = specs(host, patient=False) if paths or create else {}
     for name, vendor in VENDORS.items():
-        olds = {
-            path: _read(path) for path in paths if f"{vendor.markers}/" in files.text(str(path))
-        }
+        olds = {p: _read(p) for p in paths if f"{vendor.markers}/" in files.text(str(p))}
         if create and name in fresh and vendor.cdi_kind not in (old.kind for old in olds.values()):
             olds[default_path(name)] = fresh[name]
         for path, old in olds.items():
