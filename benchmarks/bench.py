@@ -19,7 +19,7 @@ from gpuhook.sim import namespace
 # The last two add MIG devices, and so end the peer's part.
 PARTS = [by_runc.starts, by_runc.large_config, by_runc.without_gpus, by_runc.outside_runc]
 PARTS += [by_runc.bursts, by_runc.memory, by_cri.through_cri, by_cri.cri_without_gpus]
-PARTS += [by_cri.load, by_runc.kubelets_record, by_runc.features, commands]
+PARTS += [by_cri.load, by_runc.kubelets_record, commands, by_runc.features]
 
 
 def main():
