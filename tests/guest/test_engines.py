@@ -139,7 +139,7 @@ def test_rootless_podman(host, host_nodes, image, options):
         assert run(*by_env, *command, cwd="/").stdout.strip() == found
 
 
-def test_docker_by_the_shim_and_by_the_single_tenant_package(host, archive):
+def test_docker_by_the_shim_and_by_its_flag(host, archive):
     Path("/etc/docker").mkdir(exist_ok=True)
     theirs = '{"bridge": "none", "iptables": false}\n'
     Path("/etc/docker/daemon.json").write_text(theirs)
@@ -151,13 +151,12 @@ def test_docker_by_the_shim_and_by_the_single_tenant_package(host, archive):
     assert served(*docker) is None
     gpuhook("setup", "docker", "--undo")
     assert Path("/etc/docker/daemon.json").read_text() == theirs
-    run("sh", "-c", "rpm --install --nodeps /payload/dist/gpuhook-single-tenant-*-1.*.rpm")
-    try:
+    try:  # as the README has it, with the one package
         run("systemctl", "restart", "docker")
         assert served(*docker, "--gpus", "device=1") == [3]
+        assert served(*docker, "--env=NVIDIA_VISIBLE_DEVICES=1") is None
     finally:
         run("systemctl", "stop", "docker.socket", "docker", "containerd")
-        run("rpm", "--erase", "--nodeps", "gpuhook-single-tenant")
 
 
 def test_the_charts_restart_of_containerd_under_real_systemd(archive):
