@@ -52,10 +52,11 @@ def _rules(numbers: Numbers) -> list[reports.Rule]:
 
 def by_name(word: str, host: Host) -> list[reports.Inspect]:
     """Each container that `word` names, by what happened at its start."""
-    live = [one for one in running.named(word) if word == one.name]
+    matching = running.named(word)
+    live = [one for one in matching if word == one.name]
     granted = cast(list[history.Entry], records.running(host.store))
     found = [_as_logged(e) for e in history.about(live[0].id if live else word, host, granted)]
-    if not found and (live := live or running.named(word)):  # it has asked for nothing
+    if not found and (live := live or matching):  # it has asked for nothing
         found = [container(bundle.load(f"{live[0].bundle}/config.json"), host)]
     if not found:
         cause = f"{quoted(word)} is no bundle, and no container that gpuhook has logged"

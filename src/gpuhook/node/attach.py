@@ -47,6 +47,7 @@ def _change(
     before = records.of(container.pid, host.store)
     held = [(vendor, name) for vendor, name in before.get("ids", [])] if before else []
     had = {path: (a, b) for path, (a, b) in before["nodes"].items()} if before else {}
+    recorded = set(had.values())
     named = _with_vendors(names, host)
     coming = [] if detach else _ids(_plan(named, spec, host).gpus)
     host.settings.reserved_gpus = ()  # that bars no GPU that it has already
@@ -69,8 +70,7 @@ def _change(
     grant = partial(_grant, group, numbers, [(a, b) for a, b in barred.values()])
     show = partial(_show, plan, list(gone), container, spec, host)
     if detach:  # any node but those of the GPUs that stay may lead to one that goes
-        shared = before["nodes"].values() if before else ()
-        doubtful = {*gone.values(), *((a, b) for a, b in shared)} - set(inventory.gpu_numbers(plan))
+        doubtful = {*gone.values(), *recorded} - set(inventory.gpu_numbers(plan))
         _take_back(group, grant, sorted(doubtful))
     else:
         show()
@@ -145,8 +145,12 @@ def _show(plan: Plan, gone: list[str], container: running.Running, spec: Spec, h
     forked.call("change the container's nodes and files", work)
 
 
+def _is_filtered(group: Cgroup) -> bool:
+    return NO_DEVICE in cgroup.denied([(group, [NO_DEVICE])])[0]
+
+
 def _grant(group: Cgroup | None, numbers: Numbers, barred: Numbers) -> None:
-    if not group or NO_DEVICE not in cgroup.denied([(group, [NO_DEVICE])])[0]:
+    if not (group and _is_filtered(group)):
         return  # it may open every device
     cgroup.regrant(group, numbers, barred)
     if set(cgroup.denied([(group, numbers + barred)])[0]) != set(barred):
@@ -154,7 +158,7 @@ def _grant(group: Cgroup | None, numbers: Numbers, barred: Numbers) -> None:
 
 
 def _take_back(group: Cgroup | None, grant: Callable[[], None], doubtful: Numbers) -> None:
-    if not (group and group.own and cgroup.denied([(group, [NO_DEVICE])])[0]):
+    if not (group and group.own and _is_filtered(group)):
         raise Refusal("the container may open every device of the host", "stop it instead")
     with holders.frozen(group):
         if busy := holders.of(group, doubtful):
